@@ -1,0 +1,1 @@
+"""Time multilinear beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,52 @@
+"""The arrays that the benchmarks run on."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+import multilinear as ml
+
+#: The eigenvalues of the FEI faces' row covariance, over the first, by position.
+FEI_SPECTRUM = {1: 1, 2: 2.3e-2, 5: 8e-3, 10: 1.1e-3, 20: 2.5e-4, 50: 3.4e-5, 100: 6.1e-6}
+FEI_SPECTRUM |= {200: 1e-6, 400: 8e-8, 640: 1e-8}
+
+
+def fei_like(count, height=480, width=640):
+    """8-bit random images whose rows and columns have the FEI faces' spectrum."""
+    rng = np.random.default_rng(0)
+
+    def colouring(length):
+        positions, values = np.log([*FEI_SPECTRUM]), np.log([*FEI_SPECTRUM.values()])
+        variances = np.exp(np.interp(np.log(np.arange(2, length + 1)), positions, values))
+        waves = np.cos(np.pi * np.outer(np.arange(length) + 0.5, np.arange(1, length)) / length)
+        return (waves * np.sqrt(2 * variances)).astype(np.float32), variances.sum()
+
+    (rows, spread), (columns, _) = colouring(height), colouring(width)
+    images = np.empty((count, height, width), np.uint8)
+    for image in images:
+        field = rows @ rng.standard_normal((height - 1, width - 1), np.float32) @ columns.T
+        image[...] = np.rint(128 + 128 * field / np.sqrt(spread)).clip(0, 255)
+    return images
+
+
+def research(name, **options):
+    folder = os.environ.get("MULTILINEAR_DATA")
+    return ml.load_images(Path(folder, name), **options).to_array() if folder else None
+
+
+def tiles():
+    faces = ml.make_faces(people=33, size=(256, 256)).images
+    return faces.reshape(-1, 32, 8, 32, 8).swapaxes(2, 3).reshape(-1, 8, 8)[:300_000]
+
+
+#: Each returns None where its files are absent.
+DATA = {
+    "orl": lambda: research("orl"),
+    "yaleb": lambda: research("yaleb", exclude="*Ambient*"),
+    "fei-280": lambda: fei_like(280),
+    "fei-1400": lambda: fei_like(1400),
+    "colour": lambda: ml.make_faces(people=40, size=(240, 320), colour=True).images,
+    "tiles": tiles,
+    "tiny": lambda: ml.make_faces(people=20, poses=1, lights=1, size=(24, 32)).images,
+}

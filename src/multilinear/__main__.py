@@ -1,0 +1,5 @@
+"""`python -m multilinear`."""
+
+from multilinear.cli.main import main
+
+raise SystemExit(main())

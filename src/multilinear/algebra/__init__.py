@@ -1,0 +1,1 @@
+"""Array arithmetic on data that is already in memory."""

@@ -1,0 +1,174 @@
+"""What is done to one block: cast, centre, multiply, square. Nothing here checks its input."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+import numpy as np
+
+from multilinear.algebra.tiles import CACHE_ELEMENTS, tiles
+from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
+
+#: A run of fewer elements than this starves both BLAS and NumPy's copy loops.
+SHORT_RUN = 8
+#: Float32 squares are summed in rows of this length; 8-bit rows then sum almost exactly.
+SQUARES_ROW = 1024
+
+
+def working_dtype(stored: DType) -> DType:
+    """The narrower of float32 and float64 that holds every value of `stored` exactly."""
+    return SINGLE if np.can_cast(stored, SINGLE) else DOUBLE
+
+
+def cast(block: Array, dtype: DType, mean: Array | None = None, out: Array | None = None) -> Array:
+    """`block - mean` as a C-ordered array of `dtype`; `block` itself if it already is one."""
+    ready = block.dtype == dtype
+    if ready and mean is None and block.flags.c_contiguous:
+        return block
+    if out is None:
+        out = np.empty(block.shape, dtype)
+    if not ready or mean is None:
+        np.copyto(out, block, casting="unsafe")
+        block = out
+    if mean is not None:
+        np.subtract(block, mean, out=out)
+    return out
+
+
+def sum_of_squares(x: Array) -> float:
+    """The squared Frobenius norm, with the long part of the sum in float64."""
+    flat = x.ravel(order="K")
+    cut = flat.size - flat.size % SQUARES_ROW
+    rows, rest = flat[:cut].reshape(-1, SQUARES_ROW), flat[cut:]
+    return float(np.vecdot(rows, rows).sum(dtype=DOUBLE)) + float(rest @ rest)
+
+
+def replaced(shape: Shape, lengths: dict[int, int]) -> Shape:
+    """`shape` with some axes given new lengths."""
+    return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
+
+
+def projected_shape(shape: Shape, factors: Factors) -> Shape:
+    """The shape that `contract` gives."""
+    return replaced(shape, {axis: factor.shape[1] for axis, factor in factors.items()})
+
+
+def factors_as(factors: Factors, dtype: DType) -> Factors:
+    """`factors` at a working precision."""
+    return {axis: np.asarray(factor, dtype) for axis, factor in factors.items()}
+
+
+def transposed(factors: Factors) -> Factors:
+    """The factors that expand what `factors` project."""
+    return {axis: factor.T for axis, factor in factors.items()}
+
+
+def contract_axis(x: Array, factor: Array, axis: int, out: Array | None = None) -> Array:
+    """y[..., j, ...] = sum_i x[..., i, ...] factor[i, j], by reshapes and matmul alone."""
+    length, rank = factor.shape
+    before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
+    if out is None:
+        out = np.empty(replaced(x.shape, {axis: rank}), np.result_type(x, factor))
+    stack, result = x.reshape(before, length, after), out.reshape(before, rank, after)
+    if after == 1:
+        np.matmul(stack[:, :, 0], factor, out=result[:, :, 0])
+    elif after >= SHORT_RUN or before == 1:
+        np.matmul(factor.T, stack, out=result)
+    else:
+        for channel in range(after):
+            result[:, :, channel] = np.ascontiguousarray(stack[:, :, channel]) @ factor
+    return out
+
+
+def contraction_order(shape: Shape, factors: Factors) -> list[int]:
+    """The axes by how much of the tensor each removes per unit of work, best first."""
+
+    def payoff(axis: int) -> float:
+        length, rank = factors[axis].shape
+        starved = length < 2 * SHORT_RUN or 1 < prod(shape[axis + 1 :]) < SHORT_RUN
+        # Costs are in ranks: a product pays about 16 for its memory traffic, 100 when starved.
+        return float((1 - rank / length) / (rank + (100 if starved else 16)))
+
+    return sorted(factors, key=payoff, reverse=True)
+
+
+def contract(x: Array, factors: Factors) -> Array:
+    """Contract every axis in `factors`, in the cheapest order."""
+    for axis in contraction_order(x.shape, factors):
+        x = contract_axis(x, factors[axis], axis)
+    return x
+
+
+def cast_pieces(
+    block: Array, dtype: DType, mean: Array | None, whole: Sequence[int]
+) -> Iterator[tuple[Tile, Array]]:
+    """Cache-sized pieces of `block - mean`. They share one buffer: use each before the next."""
+    buffer = np.empty(0, dtype)
+    for tile in tiles(block.shape, whole, CACHE_ELEMENTS):
+        raw = block[tile]
+        if raw.size > buffer.size:
+            buffer = np.empty(raw.size, dtype)
+        out = buffer[: raw.size].reshape(raw.shape)
+        yield tile, cast(raw, dtype, None if mean is None else mean[tile], out)
+
+
+def project(
+    block: Array, factors: Factors, dtype: DType, mean: Array | None, *, measure: bool = False
+) -> tuple[Array, float]:
+    """`block - mean` contracted with `factors` and, if `measure`, its energy beforehand.
+
+    Only the first contraction touches the raw block, a piece at a time, so that a block is
+    never held whole as floats. The result is laid out in memory as the block is.
+    """
+    layout = sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]))
+    if not block.flags.c_contiguous and layout != sorted(layout):
+        result, energy = project(
+            block.transpose(layout),
+            {layout.index(axis): factor for axis, factor in factors.items()},
+            dtype,
+            None if mean is None else mean.transpose(layout),
+            measure=measure,
+        )
+        return result.transpose(np.argsort(layout)), energy
+    if not factors:
+        centred = cast(block, dtype, mean)
+        return centred, sum_of_squares(centred) if measure else 0.0
+    first, *rest = contraction_order(block.shape, factors)
+    factor = factors[first]
+    result = np.empty(replaced(block.shape, {first: factor.shape[1]}), dtype)
+    energy = 0.0
+    for tile, piece in cast_pieces(block, dtype, mean, (first,)):
+        if measure:
+            energy += sum_of_squares(piece)
+        target = result[tile]
+        if target.flags.c_contiguous:
+            contract_axis(piece, factor, first, target)
+        else:
+            target[...] = contract_axis(piece, factor, first)
+    return contract(result, {axis: factors[axis] for axis in rest}), energy
+
+
+def as_matrix(
+    block: Array, columns: Sequence[int], dtype: DType, mean: Array | None = None
+) -> Array:
+    """`block - mean` as a matrix whose columns run over the axes in `columns`.
+
+    It is laid out by rows or by columns, whichever the block fills with longer runs.
+    """
+    axes = list(range(block.ndim))
+    rows = [axis for axis in axes if axis not in columns]
+    by_rows, by_columns = [*rows, *columns], [*columns, *rows]
+    if axes in (by_rows, by_columns):
+        row_major = axes == by_rows
+    else:
+        ends_in_columns = axes[-1] in columns
+        run_start = max(rows if ends_in_columns else columns) + 1
+        row_major = ends_in_columns == (prod(block.shape[run_start:]) >= SHORT_RUN)
+    order = by_rows if row_major else by_columns
+    flat = cast(block.transpose(order), dtype, None if mean is None else mean.transpose(order))
+    width = prod(block.shape[axis] for axis in columns)
+    return flat.reshape(-1, width) if row_major else flat.reshape(width, -1).T
+
+
+def for_each_sample(mean: Array | None, block: Array) -> Array | None:
+    """`mean` repeated, without a copy, to the shape of `block`."""
+    return None if mean is None else np.broadcast_to(mean, block.shape)

@@ -1,0 +1,88 @@
+"""Check requested ranks, and price every possible choice of them."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from numbers import Integral, Real
+
+import numpy as np
+
+from multilinear.algebra.types import Array, Factors, Shape
+from multilinear.errors import MultilinearError
+
+#: One rank for every mode, or a rank per mode, where None leaves that mode alone.
+RankRequest = int | Sequence[int | None]
+
+
+def is_count(value: object) -> bool:
+    """Whether `value` is a positive whole number."""
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def check_ranks(ranks: RankRequest, shape: Shape) -> dict[int, int]:
+    """Mode -> rank, for the modes that are reduced."""
+    listed = list(ranks) if isinstance(ranks, Sequence | np.ndarray) else [ranks] * len(shape)
+    if len(listed) != len(shape):
+        raise MultilinearError(
+            f"Got {len(listed)} rank(s) for shape {shape}, which has {len(shape)} mode(s). Give "
+            "one rank per mode, at most that mode's size; 'all' (None in Python) leaves one alone."
+        )
+    checked = {}
+    for mode, (rank, length) in enumerate(zip(listed, shape, strict=True)):
+        if rank is None:
+            continue
+        if not is_count(rank) or rank > length:
+            raise MultilinearError(
+                f"Rank {rank} is not possible for mode {mode} of shape {shape}: "
+                f"choose a whole number from 1 to {length}."
+            )
+        checked[mode] = int(rank)
+    return checked
+
+
+def check_max_error(max_error: object, ranks: object) -> None:
+    """Refuse a `max_error` that is out of range, or that comes together with ranks."""
+    if max_error is None:
+        return
+    if ranks is not None:
+        raise MultilinearError("Give ranks or a maximum error, not both.")
+    if not isinstance(max_error, Real) or not 0 < float(max_error) < 1:
+        raise MultilinearError(
+            f"The maximum error is relative and must lie between 0 and 1 (0.05 is 5%), "
+            f"not {max_error!r}."
+        )
+
+
+def compression_ratio(shape: Shape, factors: Factors) -> float:
+    """Numbers in the data, over numbers in the core and the factors."""
+    ranks = {axis: factor.shape[1] for axis, factor in factors.items()}
+    return prod(shape) / int(stored_numbers(shape, ranks, skip_full=False))
+
+
+def truncation_errors(energy: Array) -> Array:
+    """errors[i, j, ...] = the sum of `energy` outside its corner [:i+1, :j+1, ...].
+
+    Only non-negative terms are added, so tiny errors keep their relative precision.
+    """
+    errors = np.zeros(energy.shape)
+    inside = energy
+    for axis in range(energy.ndim):
+        slabs = inside.sum(axis=tuple(range(axis + 1, energy.ndim)), keepdims=True)
+        beyond = np.flip(np.flip(slabs, axis).cumsum(axis), axis)
+        head = (slice(None),) * axis
+        errors[(*head, slice(-1))] += beyond[(*head, slice(1, None))]
+        if axis + 1 < energy.ndim:
+            inside = inside.cumsum(axis)
+    return errors
+
+
+def stored_numbers(shape: Shape, ranks: Mapping[int, Array | int], *, skip_full: bool) -> Array:
+    """The size of the core and factors at `ranks`, which may be broadcast grids.
+
+    With `skip_full`, a mode at full rank is left alone and needs no factor.
+    """
+    core = np.array(prod(length for axis, length in enumerate(shape) if axis not in ranks))
+    factors = np.array(0)
+    for axis, rank in ranks.items():
+        core = core * rank
+        factors = factors + np.where(skip_full & (rank == shape[axis]), 0, rank * shape[axis])
+    return np.asarray(core + factors)

@@ -1,0 +1,62 @@
+"""Unfoldings and mode products of a tensor of any order. Modes count from 0."""
+
+from collections.abc import Sequence
+from math import prod
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multilinear.algebra.kernels import project, working_dtype
+from multilinear.algebra.types import Array
+from multilinear.errors import MultilinearError
+
+
+def _checked_mode(mode: int, order: int) -> int:
+    if not isinstance(mode, Integral) or not -order <= mode < order:
+        raise MultilinearError(
+            f"Mode {mode!r} does not exist: a tensor of order {order} has modes 0 to {order - 1}."
+        )
+    return int(mode) % order
+
+
+def unfold(x: ArrayLike, mode: int) -> Array:
+    """The matrix whose columns are the mode-`mode` fibres of `x`, in C order.
+
+    Its shape is (x.shape[mode], product of the other lengths).
+    """
+    tensor = np.asarray(x)
+    moved = np.moveaxis(tensor, _checked_mode(mode, tensor.ndim), 0)
+    return moved.reshape(len(moved), prod(moved.shape[1:]))
+
+
+def fold(matrix: ArrayLike, mode: int, shape: Sequence[int]) -> Array:
+    """The tensor of `shape` whose mode-`mode` unfolding is `matrix`."""
+    flat = np.asarray(matrix)
+    mode = _checked_mode(mode, len(shape))
+    others = [length for axis, length in enumerate(shape) if axis != mode]
+    expected = (shape[mode], prod(others))
+    if flat.shape != expected:
+        raise MultilinearError(
+            f"A matrix of shape {flat.shape} does not fold to {tuple(shape)} along mode {mode}: "
+            f"that unfolding has shape {expected}."
+        )
+    return np.moveaxis(flat.reshape(shape[mode], *others), 0, mode)
+
+
+def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
+    """Multiply every mode-`mode` fibre of `x` by `matrix`, of shape (new length, x.shape[mode]).
+
+    Integers are multiplied as floats, so 8-bit data cannot wrap around.
+    """
+    tensor, operator = np.asarray(x), np.asarray(matrix)
+    mode = _checked_mode(mode, tensor.ndim)
+    if operator.ndim != 2 or operator.shape[1] != tensor.shape[mode]:
+        raise MultilinearError(
+            f"A matrix of shape {operator.shape} cannot multiply mode {mode} of a tensor of shape "
+            f"{tensor.shape}: it needs {tensor.shape[mode]} columns."
+        )
+    dtype = np.result_type(tensor, operator)
+    if dtype.kind != "c":
+        dtype = working_dtype(dtype) if dtype.kind == "f" else np.dtype(np.float64)
+    return project(tensor, {mode: operator.T.astype(dtype)}, dtype, None)[0]

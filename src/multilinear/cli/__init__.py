@@ -1,0 +1,1 @@
+"""The command. One file a subcommand; each imports its work only when it runs."""

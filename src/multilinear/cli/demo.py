@@ -1,0 +1,28 @@
+"""`multilinear demo`."""
+
+import argparse
+from pathlib import Path
+
+from multilinear.cli import options
+from multilinear.cli.terminal import Report
+
+SUMMARY = "Run the main job on bundled and generated images, offline, and draw the result."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    default = Path("multilinear-demo")
+    options.add_output(parser, "DIR", f"the folder to write (default: {default})", default)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from multilinear.report.demo import PICTURE, run_demo
+    from multilinear.storage.atomic import new_folder
+
+    options.check_output(arguments, folder=True)
+    with new_folder(arguments.output) as folder:
+        results = run_demo(folder)
+    return {
+        **results,
+        "picture": str(arguments.output / PICTURE),
+        "on_your_own_folder": "multilinear fit YOUR_FOLDER -o model.safetensors --max-error 0.05",
+    }

@@ -1,0 +1,81 @@
+"""Open the SOURCE argument."""
+
+import argparse
+from dataclasses import dataclass
+from typing import Any
+
+from multilinear.errors import MultilinearError
+from multilinear.images.collection import ImageCollection, Preparation, load_images
+from multilinear.sources.memory import parse_memory
+from multilinear.sources.source import Source, array_source
+from multilinear.storage.arrays import open_npy
+
+_IMAGE_OPTIONS = ("size", "grey", "pattern", "exclude", "group_by")
+
+
+@dataclass(frozen=True)
+class Input:
+    """The samples, and the images that they came from, if any."""
+
+    source: Source
+    images: ImageCollection | None = None
+
+    @property
+    def preparation(self) -> Preparation | None:
+        return None if self.images is None else self.images.preparation
+
+    def summary(self) -> dict[str, Any]:
+        if self.images is None:
+            return {}
+        return {
+            **describe(self.images.preparation),
+            "passed_over": len(self.images.passed_over),
+            "unreadable": self.images.unreadable,
+        }
+
+
+def describe(preparation: Preparation) -> dict[str, Any]:
+    grouping = preparation.grouping
+    return {
+        "images": f"{preparation.form}{', resized' if preparation.resize else ''}",
+        "grouped_by": grouping.field if grouping else None,
+    }
+
+
+def open_source(arguments: argparse.Namespace, preparation: Preparation | None = None) -> Input:
+    """Read SOURCE under the source options, prepared for a model if `preparation` is given."""
+    path = arguments.source
+    if path.suffix.lower() == ".npy" and not path.is_dir():
+        return Input(_open_array(arguments))
+    images = load_images(
+        path,
+        size=arguments.size,
+        grey=arguments.grey,
+        pattern=arguments.pattern or (preparation.pattern if preparation else None),
+        exclude=arguments.exclude,
+        skip_unreadable=arguments.skip_unreadable,
+        memory=arguments.memory,
+    )
+    if preparation:
+        images = images.prepared_as(preparation)
+    elif getattr(arguments, "group_by", None):
+        images = images.group_by(arguments.group_by)
+    output = arguments.output
+    if output.is_file() and any(output.samefile(file.path) for file in images.files):
+        raise MultilinearError(f"{output} is one of the source's images. Choose another output.")
+    return Input(images.source, images)
+
+
+def _open_array(arguments: argparse.Namespace) -> Source:
+    path = arguments.source
+    for option in _IMAGE_OPTIONS:
+        if getattr(arguments, option, None):
+            flag = option.replace("_", "-")
+            raise MultilinearError(f"--{flag} applies to image files, but {path} is an array.")
+    array = open_npy(path)
+    if array.ndim < 2:
+        raise MultilinearError(
+            f"{path} has shape {array.shape}, but a collection needs samples along axis 0 and "
+            "at least one more axis."
+        )
+    return array_source(array, parse_memory(arguments.memory))

@@ -1,0 +1,65 @@
+"""Parse the arguments, run one subcommand, and turn failures into one message."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from multilinear import __version__
+from multilinear.cli import demo, fit, info, reconstruct, transform
+from multilinear.cli.terminal import printable, progress_bar, show
+from multilinear.errors import MultilinearError
+
+COMMANDS = {
+    "demo": demo,
+    "fit": fit,
+    "transform": transform,
+    "reconstruct": reconstruct,
+    "info": info,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {printable(message)}. See '{self.prog} --help'.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="multilinear", description="Reduce image collections with tensor subspaces."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
+        module.configure(command)
+        command.add_argument("--json", action="store_true", help="print one JSON document")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    words = sys.argv[1:] if argv is None else argv
+    arguments = build_parser().parse_args(words or ["--help"])
+    try:
+        with progress_bar():
+            report = arguments.run(arguments)
+        show(report, as_json=arguments.json)
+    except MultilinearError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        cause = error.strerror or str(error)
+        return _fail(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
+    except MemoryError as error:
+        return _fail(f"Out of memory. {error} Try a smaller --size, lower ranks or less --memory.")
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", status=130)
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,84 @@
+"""Options that several subcommands share."""
+
+import argparse
+import re
+from pathlib import Path
+
+from multilinear.errors import MultilinearError
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        type=Path,
+        metavar="SOURCE",
+        help="a folder of images, one image, or a .npy file with the samples along axis 0",
+    )
+    group = parser.add_argument_group("source options")
+    group.add_argument(
+        "--size", type=_size, metavar="WIDTHxHEIGHT", help="stretch every image to this size"
+    )
+    group.add_argument("--grey", "--gray", action="store_true", help="convert colour to grey")
+    group.add_argument(
+        "--pattern",
+        help="named fields in the path, as in '{person}-{view}.jpg'; the first is the label "
+        "(default: the label is the image's folder)",
+    )
+    group.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="pass over matching files and folders; may be repeated",
+    )
+    group.add_argument(
+        "--skip-unreadable", action="store_true", help="list damaged images and go on"
+    )
+    group.add_argument("--memory", metavar="SIZE", help="working-memory budget (default: 1GB)")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a file that 'fit' wrote")
+
+
+def add_output(
+    parser: argparse.ArgumentParser, metavar: str, about: str, default: Path | None = None
+) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=default is None,
+        default=default,
+        metavar=metavar,
+        help=about,
+    )
+    parser.add_argument("--force", action="store_true", help="replace an existing output")
+
+
+def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None:
+    """Refuse, before any work, an output that would destroy something."""
+    output: Path = arguments.output
+    target = output.resolve()
+    if not target.exists():
+        return
+    for name in ("source", "model"):
+        given = getattr(arguments, name, None)
+        if given is None:
+            continue
+        # A folder of results may take a model in, but not sit around the source.
+        around = name == "source" and given.resolve().is_relative_to(target)
+        if around or (given.exists() and given.samefile(target)):
+            raise MultilinearError(f"Writing to {output} could overwrite the {name}, {given}.")
+    if target.is_dir() != folder:
+        found, needed = ("a file", "a folder") if folder else ("a folder", "a file")
+        raise MultilinearError(f"{output} is {found}, but this output is {needed}.")
+    if not arguments.force and (not folder or any(target.iterdir())):
+        raise MultilinearError(f"{output} already exists. Pass --force to replace it.")
+
+
+def _size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9]\d*)[x\u00d7]([1-9]\d*)", text.strip().lower())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 92x112, not {text!r}")
+    return int(match[1]), int(match[2])

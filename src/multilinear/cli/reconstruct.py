@@ -1,0 +1,41 @@
+"""`multilinear reconstruct`."""
+
+import argparse
+
+from multilinear.cli import options
+from multilinear.cli.terminal import Report
+from multilinear.errors import MultilinearError
+
+SUMMARY = "Reduce and restore each sample, and measure what was lost."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_source(parser)
+    options.add_output(
+        parser, "DIR|ARRAY.npy", "a folder for images, or a .npy file for unrounded values"
+    )
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from multilinear.cli.inputs import open_source
+    from multilinear.storage.model_file import load_model
+    from multilinear.storage.reconstructions import to_folder, to_npy
+
+    output = arguments.output
+    as_array = output.suffix.lower() == ".npy"
+    options.check_output(arguments, folder=not as_array)
+    saved = load_model(arguments.model)
+    samples = open_source(arguments, saved.preparation)
+    if as_array:
+        quality = to_npy(saved.model, samples.source, output)
+    elif samples.images is None:
+        raise MultilinearError(f"{arguments.source} is an array, so the output must end in .npy.")
+    else:
+        quality = to_folder(saved.model, samples.images, output)
+    return {
+        **samples.summary(),
+        "n_samples": quality.n_samples,
+        **quality.summary(),
+        "output": str(output),
+    }

@@ -1,0 +1,1 @@
+"""Images to try things on: generated, or shipped with scikit-learn."""

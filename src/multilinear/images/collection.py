@@ -1,0 +1,255 @@
+"""A folder of images that stands in for an array."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from multilinear.algebra.ranks import is_count
+from multilinear.algebra.types import Array, DType, Shape
+from multilinear.errors import MultilinearError
+from multilinear.images.decoding import Form
+from multilinear.images.grouping import Grouping, arrange, group_name
+from multilinear.images.listing import ImageFile, list_images
+from multilinear.images.stack import Request, Stack, decode
+from multilinear.sources.memory import allocate, parse_memory
+from multilinear.sources.source import Blocking, Source
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How a model's images were prepared, so that new ones can be prepared the same way."""
+
+    form: Form
+    #: Whether images are stretched to the form's size; if not, any other size is refused.
+    resize: bool
+    grouping: Grouping | None = None
+    #: The pattern that the grouping's field comes from.
+    pattern: str | None = None
+
+
+class ImageCollection:
+    """Images on disk, as samples of (rows, columns[, colour][, views]). See `load_images`.
+
+    Files are decoded once, when pixels or their shape are first needed. Indexing with an
+    integer gives that sample's pixels; with a slice, indices or a mask, a smaller collection.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[ImageFile],
+        request: Request,
+        memory: int,
+        pattern: str | None = None,
+        passed_over: Sequence[str] = (),
+    ) -> None:
+        self._listed, self._request, self._pattern = list(files), request, pattern
+        self._grouping: Grouping | None = None
+        #: The indices into the decoded stack that belong to this collection; None means all.
+        self._chosen: Array | None = None
+        self._prepared: tuple[Preparation, ImageCollection | None] | None = None
+        self.memory = memory
+        #: Names of the files that are not images, are excluded, or do not match the pattern.
+        self.passed_over = list(passed_over)
+
+    @cached_property
+    def _stack(self) -> Stack:
+        return decode(self._listed, self._request, self.memory)
+
+    @property
+    def _is_decoded(self) -> bool:
+        return "_stack" in vars(self)
+
+    @property
+    def files(self) -> list[ImageFile]:
+        """Every image, in order; when grouped, by group and then by view."""
+        if not (self._is_decoded or self._request.skip_unreadable):
+            return self._listed
+        files = self._stack.files
+        return files if self._chosen is None else [files[index] for index in self._chosen]
+
+    @property
+    def _n_views(self) -> int:
+        return self._grouping.n_views if self._grouping else 1
+
+    @property
+    def paths(self) -> list[Path]:
+        """The path of every image, in order; when grouped, by group and then by view."""
+        return [Path(file.path) for file in self.files]
+
+    @property
+    def labels(self) -> Array:
+        """One string per sample."""
+        if self._grouping is None:
+            return np.array([file.label for file in self.files])
+        field = self._grouping.field
+        return np.array([group_name(file, field) for file in self.files[:: self._n_views]])
+
+    @property
+    def names(self) -> list[str]:
+        """One name per sample: its path from the root, or its group."""
+        return self.labels.tolist() if self._grouping else [file.name for file in self.files]
+
+    @property
+    def fields(self) -> dict[str, Array]:
+        """What each of the pattern's fields matched, one string per image."""
+        files = self.files
+        return {name: np.array([file.fields[name] for file in files]) for name in files[0].fields}
+
+    @property
+    def unreadable(self) -> list[str]:
+        """A message for each file that `skip_unreadable` left out."""
+        return self._stack.unreadable
+
+    @property
+    def shape(self) -> Shape:
+        views = (self._n_views,) if self._grouping else ()
+        return (len(self), *self._stack.form.shape, *views)
+
+    @property
+    def dtype(self) -> DType:
+        return self._stack.pixels.dtype
+
+    @property
+    def preparation(self) -> Preparation:
+        pattern = self._pattern if self._grouping else None
+        return Preparation(self._stack.form, bool(self._request.size), self._grouping, pattern)
+
+    @cached_property
+    def source(self) -> Source:
+        """The pixels, for the solvers."""
+        images = Source(self._stack.pixels, self.memory, self._chosen)
+        if self._grouping is None:
+            return images
+        pixels = images.array
+        if images.chosen is not None and not np.array_equal(images.chosen, range(len(pixels))):
+            pixels = _gathered(images, allocate(images.shape, images.dtype, self.memory // 4))
+        # Each view stays in one piece in memory; the kernels follow that layout.
+        groups = pixels.reshape(-1, self._n_views, *pixels.shape[1:])
+        return Source(np.moveaxis(groups, 1, -1), self.memory)
+
+    def to_array(self) -> Array:
+        """A new array of the stored values, in their own dtype and unscaled."""
+        return _gathered(self.source, np.empty(self.shape, self.dtype))
+
+    def group_by(self, field: str = "label") -> "ImageCollection":
+        """One sample per value of `field`, with that value's images along a last mode of views.
+
+        `field` is "label" or one of the pattern's. The other fields name the views; without
+        them, a group's images are taken in natural order.
+        """
+        if self._grouping:
+            raise MultilinearError(f"The images are already grouped by {self._grouping.field!r}.")
+        grouping, order = arrange(self.files, field)
+        return self._selection(np.array(order), grouping)
+
+    def prepared_as(self, preparation: Preparation) -> "ImageCollection":
+        """These images in the size, colour, depth and grouping that a model was fitted on."""
+        if self._prepared is None or self._prepared[0] != preparation:
+            self._prepared = (preparation, self._prepare(preparation))
+        return self._prepared[1] or self
+
+    def _prepare(self, preparation: Preparation) -> "ImageCollection | None":
+        """A new collection, or None if this one is already as wanted."""
+        form, request, images = preparation.form, self._request, self
+        size = (form.width, form.height)
+        if request.size not in (None, size):
+            raise MultilinearError(
+                f"The model takes images of {form.width}x{form.height}, so they cannot be resized "
+                f"to {'x'.join(map(str, request.size or ()))}."
+            )
+        if not (self._is_decoded and self._stack.form == form):
+            request = replace(request, form=form, size=size if preparation.resize else request.size)
+            # Reading `files` would decode them, in a form that is of no use.
+            files = self.files if self._is_decoded else self._listed
+            images = ImageCollection(files, request, self.memory, self._pattern, self.passed_over)
+            images._grouping = self._grouping
+        wanted = preparation.grouping
+        if wanted and not images._grouping:
+            images = images.group_by(wanted.field)
+        found = images._grouping
+        if wanted and found and wanted.views and found.views and wanted.views != found.views:
+            raise MultilinearError(
+                f"The model was fitted on the views {list(wanted.views)}, "
+                f"but these images have {list(found.views)}."
+            )
+        return None if images is self else images
+
+    def _selection(self, indices: Array, grouping: Grouping | None) -> "ImageCollection":
+        selected = copy.copy(self)
+        vars(selected).pop("source", None)
+        selected._grouping, selected._prepared = grouping, None
+        if self._is_decoded:
+            selected._chosen = indices if self._chosen is None else self._chosen[indices]
+        else:
+            selected._listed = [self._listed[index] for index in indices]
+        return selected
+
+    def __len__(self) -> int:
+        return len(self.files) // self._n_views
+
+    def __getitem__(self, key: Any) -> Any:
+        source = self.source
+        samples = np.arange(source.shape[0])[key]
+        if samples.ndim == 0:
+            one = source.subset(samples[None])
+            return _gathered(one, np.empty(one.shape, one.dtype))[0]
+        views = np.arange(self._n_views)
+        return self._selection((samples[:, None] * len(views) + views).ravel(), self._grouping)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.to_array(), dtype)
+
+    def __repr__(self) -> str:
+        grouped = f", grouped by {self._grouping.field!r}" if self._grouping else ""
+        return f"<ImageCollection of {len(self.files)} image(s){grouped}>"
+
+
+def _gathered(source: Source, out: Array) -> Array:
+    return source.map(lambda block, _: block, Blocking(), out) if out.size else out
+
+
+def load_images(
+    path: str | os.PathLike[str],
+    size: tuple[int, int] | None = None,
+    grey: bool = False,
+    pattern: str | None = None,
+    exclude: str | Sequence[str] = (),
+    skip_unreadable: bool = False,
+    memory: int | str | None = None,
+) -> ImageCollection:
+    """The images in a folder and its subfolders, or one image, in natural order.
+
+    Parameters
+    ----------
+    path : str or path
+    size : (width, height), optional
+        Stretch every image to exactly this size, with Lanczos. Needed when sizes differ.
+    grey : bool
+        Convert colour to grey. Otherwise one colour image makes the collection colour.
+    pattern : str, optional
+        Named fields to read from the end of each path, such as ``"{person}-{view}.jpg"``. The
+        first is the label, and files that do not match are passed over. Without a pattern, the
+        label is the name of the folder that holds the image.
+    exclude : str or sequence of str
+        Globs for files and folders to pass over.
+    skip_unreadable : bool
+        Leave out damaged images, and list them in ``unreadable``, instead of raising.
+    memory : int or str, default "1GB"
+        The budget. Pixels that take more than half of it are kept in a temporary file.
+    """
+    if size is not None:
+        if np.shape(size) != (2,) or not all(map(is_count, size)):
+            raise MultilinearError(f"size must be (width, height) in whole pixels, not {size!r}.")
+        size = (int(size[0]), int(size[1]))
+    budget = parse_memory(memory)
+    globs = [exclude] if isinstance(exclude, str) else exclude
+    listing = list_images(Path(path).expanduser(), pattern, globs)
+    request = Request(size, grey, skip_unreadable)
+    return ImageCollection(listing.files, request, budget, pattern, listing.passed_over)

@@ -1,0 +1,148 @@
+"""Find the images under a folder, in natural order, with their labels."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from multilinear.errors import MultilinearError
+
+#: Includes formats that cannot be decoded, so that those are refused and not passed over.
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif"}
+    | {".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".jxl"}
+)
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP"
+    rb"|....ftyp(?:avif|hei[cx])|\0\0\0\x0cjP  |P[1-6]\s+(?:#|\d+\s+\d)",
+    re.DOTALL,
+)
+_DIGITS = re.compile(r"(\d+)")
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    path: str
+    #: The path from the collection's root, with forward slashes.
+    name: str
+    label: str
+    #: What the pattern's named fields matched.
+    fields: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[ImageFile]
+    #: Names of files that are not images, are excluded, or do not match the pattern.
+    passed_over: list[str]
+
+
+def natural_key(text: str) -> tuple[list[str | int], str]:
+    """Sorts "s2" before "s10", whatever the case, the locale or the system."""
+    parts = _DIGITS.split(text.casefold().replace("/", "\0"))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+
+
+def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> Listing:
+    """The images at or under `root` that match `pattern` and none of the globs in `exclude`."""
+    if not root.exists():
+        raise MultilinearError(f"{root} does not exist.")
+    found = _walk(str(root), "", ()) if root.is_dir() else [(str(root), root.name)]
+    named = [(path, _composed(name)) for path, name in found]
+    named.sort(key=lambda pair: natural_key(pair[1]))
+    globs = [_composed(glob).rstrip("/") for glob in exclude]
+    wanted = [pair for pair in named if not _is_hidden(pair[1]) and not _matches(pair[1], globs)]
+    images = _only_images(wanted) if root.is_dir() else named
+    if not images:
+        raise MultilinearError(f"Found no images in {root}, among {len(named)} file(s).")
+    top = _composed(Path(os.path.abspath(root if root.is_dir() else root.parent)).name)
+    if pattern is None:
+        files = [ImageFile(path, name, f"{top}/{name}".split("/")[-2], {}) for path, name in images]
+    else:
+        files = _labelled_by_pattern(images, pattern, top)
+    kept = {file.path for file in files}
+    return Listing(files, [name for path, name in named if path not in kept])
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _walk(folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    real = os.path.realpath(folder)
+    if real in parents:
+        raise MultilinearError(f"{folder} is a symbolic link back to {real}. Remove the loop.")
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry.path, prefix + entry.name
+        elif not entry.name.startswith("."):
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*parents, real))
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    """Whether a glob matches the whole name, or one of its parts, or a folder above it."""
+    return any(
+        fnmatchcase(name, glob)
+        or fnmatchcase(name, f"{glob}/*")
+        or any(fnmatchcase(part, glob) for part in name.split("/"))
+        for glob in globs
+    )
+
+
+def _only_images(named: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    suffixes = [os.path.splitext(name)[1].lower() for _, name in named]
+    verdicts = [
+        suffix in IMAGE_SUFFIXES or _starts_like_image(path)
+        for (path, _), suffix in zip(named, suffixes, strict=True)
+    ]
+    # Where "a.happy" is an image, an empty "b.happy" is a damaged one and not a stray.
+    in_use = {suffix for suffix, verdict in zip(suffixes, verdicts, strict=True) if verdict} - {""}
+    return [
+        pair
+        for pair, suffix, verdict in zip(named, suffixes, verdicts, strict=True)
+        if verdict or suffix in in_use
+    ]
+
+
+def _starts_like_image(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return _SIGNATURE.match(file.read(32)) is not None
+
+
+def _labelled_by_pattern(images: list[tuple[str, str]], pattern: str, top: str) -> list[ImageFile]:
+    import parse
+
+    try:
+        parser = parse.compile(_composed(pattern))
+        depth = len(PurePosixPath(pattern).parts)
+        # Matching only as many trailing parts as the pattern has keeps slashes out of fields.
+        matches = [parser.parse("/".join(f"{top}/{n}".split("/")[-depth:])) for _, n in images]
+    except (ValueError, KeyError, NotImplementedError) as error:
+        raise MultilinearError(f"The pattern {pattern!r} is not valid: {error}.") from error
+    if not parser.named_fields:
+        raise MultilinearError(
+            f"The pattern {pattern!r} has no named field. The first one is the label, as in "
+            "'{person}-{view}.jpg'."
+        )
+    files = []
+    for (path, name), match in zip(images, matches, strict=True):
+        if match is not None:
+            fields = {field: str(value) for field, value in match.named.items()}
+            files.append(ImageFile(path, name, next(iter(fields.values())), fields))
+    if not files:
+        raise MultilinearError(
+            f"The pattern {pattern!r} matches none of the {len(images)} image(s). "
+            f"The first is named {images[0][1]!r}."
+        )
+    return files

@@ -1,0 +1,87 @@
+"""The main job, end to end, on data that needs no download."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from multilinear.algebra.types import Array
+from multilinear.datasets.bundled import digits, photographs
+from multilinear.datasets.faces import make_faces
+from multilinear.images.collection import load_images
+from multilinear.models.csa import CSAModel, fit_csa
+from multilinear.report.figures import image_rows
+from multilinear.sources.source import Source
+from multilinear.storage.model_file import Saved, save_model
+from multilinear.storage.pictures import write_image
+from multilinear.storage.reconstructions import to_folder
+
+PICTURE = "reconstructions.png"
+
+
+@dataclass(frozen=True)
+class _Panel:
+    title: str
+    model: CSAModel
+    shown: Array
+    white: float = 255
+
+
+def run_demo(folder: Path) -> dict[str, Any]:
+    """Fill `folder`, and return each data set's ranks, error and compression."""
+    handwriting, photos = digits(), photographs()
+    panels = {
+        "generated_faces": _faces_from_a_folder(folder),
+        "digits": _Panel(
+            "Handwritten digits (UCI, from scikit-learn)",
+            fit_csa(Source(handwriting), ranks=(5, 4)),
+            handwriting[:10],
+            white=16,
+        ),
+        "photographs": _Panel(
+            "Photographs (danielbuechele and vultilion, CC BY 2.0, from scikit-learn)",
+            fit_csa(Source(photos), ranks=(80, 80, None)),
+            photos,
+        ),
+    }
+    _draw(list(panels.values()), folder / PICTURE)
+    keys = ("n_samples", "ranks", "relative_error", "compression_ratio")
+    return {name: {k: panel.model.summary()[k] for k in keys} for name, panel in panels.items()}
+
+
+def _faces_from_a_folder(folder: Path) -> _Panel:
+    faces = make_faces(people=12, size=(92, 112), colour=True, expressions=2)
+    for index, (image, person) in enumerate(zip(faces.images, faces.person, strict=True)):
+        write_image(folder / "generated-faces" / f"person{person + 1}" / f"{index + 1}.png", image)
+    images = load_images(folder / "generated-faces")
+    options: dict[str, Any] = {"max_error": 0.05}
+    model = fit_csa(images.source, **options)
+    save_model(
+        folder / "generated-faces.safetensors", Saved("csa", options, model, images.preparation)
+    )
+    to_folder(model, images, folder / "generated-faces-reconstructed")
+    shown = np.random.default_rng(0).permutation(len(images))[:8]
+    return _Panel("Generated faces (not real people)", model, faces.images[shown])
+
+
+def _draw(panels: list[_Panel], path: Path) -> None:
+    heights = [
+        2 * panel.shown.shape[1] / panel.shown.shape[2] / len(panel.shown) for panel in panels
+    ]
+    figure = Figure(figsize=(10, 8.8 * sum(heights) + 0.6 * len(panels)), layout="constrained")
+    grid = figure.add_gridspec(len(panels), height_ratios=heights)
+    for row, panel in enumerate(panels):
+        model = panel.model
+        restored = model.inverse_transform(Source(model.transform(Source(panel.shown))))
+        rows = {"original": panel.shown, "reconstructed": restored}
+        axes = image_rows(figure.add_subplot(grid[row]), rows, panel.white)
+        ranks = " x ".join(map(str, model.ranks))
+        axes.set_title(
+            f"{panel.title}\nranks {ranks}: {model.compression_ratio:.1f} times fewer numbers, "
+            f"{model.quality.relative_error:.1%} error",
+            loc="left",
+            fontsize=11,
+        )
+    figure.savefig(path, dpi=110)

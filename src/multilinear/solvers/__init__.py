@@ -1,0 +1,1 @@
+"""The algorithms. Each is written once, against sources, and returns a frozen dataclass."""

@@ -1,0 +1,80 @@
+"""The size and the error of every choice of ranks, from one pass over the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from multilinear.algebra import kernels
+from multilinear.algebra.ranks import stored_numbers, truncation_errors
+from multilinear.algebra.types import DOUBLE, Array, Factors, Shape, Tile
+from multilinear.solvers.data import Data
+
+#: Beyond this many choices, neighbouring ranks are merged.
+MAX_CHOICES = 400_000
+
+
+def error_budget(max_error: float, energy: float) -> float:
+    """The energy that a fit may lose, less a margin for rounding in fit and reconstruction."""
+    return max(0.0, max_error**2 * (1 - 3e-4) - 1e-29) * energy
+
+
+@dataclass(frozen=True)
+class RankTable:
+    """`errors[i, j, ...]` is the squared error at the i-th, j-th, ... of each axis's `ranks`."""
+
+    ranks: dict[int, Array]
+    errors: Array
+
+    def sizes(self, shape: Shape, *, skip_full: bool) -> Array:
+        """The numbers stored at each choice."""
+        grids = dict(zip(self.ranks, np.ix_(*self.ranks.values()), strict=True))
+        return stored_numbers(shape, grids, skip_full=skip_full)
+
+    def choice(self, flat_index: int) -> dict[int, int]:
+        index = np.unravel_index(flat_index, self.errors.shape)
+        return {axis: int(self.ranks[axis][i]) for axis, i in zip(self.ranks, index, strict=True)}
+
+
+def cheapest(cost: Array, allowed: Array) -> int | None:
+    """The flat index of the least `cost` among the allowed choices."""
+    return int(np.where(allowed, cost, np.inf).argmin()) if allowed.any() else None
+
+
+def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int]) -> RankTable:
+    """What cutting `data`, contracted with `bases`, loses at each ranks from `fewest` up.
+
+    Energy outside the bases counts as lost. Axes that are not in `fewest` are never cut.
+    """
+    shape = kernels.projected_shape(data.shape, bases)
+    ranks = _candidates({axis: (fewest[axis], shape[axis]) for axis in sorted(fewest)})
+    bins = {
+        axis: np.eye(len(edges), dtype=data.dtype)[
+            np.searchsorted(edges, np.arange(shape[axis]) + 1)
+        ]
+        for axis, edges in ranks.items()
+    }
+    uncut = tuple(axis for axis in range(len(shape)) if axis not in ranks)
+    working = kernels.factors_as(bases, data.dtype)
+
+    def binned_energy(block: Array, tile: Tile) -> tuple[Array]:
+        squares = np.square(data.read(block, tile, working)[0])
+        if uncut:
+            squares = squares.sum(axis=uncut, keepdims=True, dtype=DOUBLE)
+        return (kernels.contract(squares, {axis: bins[axis][tile[axis]] for axis in bins}),)
+
+    energy = data.source.reduce(binned_energy, data.blocking(bases))[0].squeeze(uncut)
+    outside = data.lost_energy(bases, data.energy - energy.sum()) if bases else 0.0
+    return RankTable(ranks, outside + truncation_errors(energy))
+
+
+def _candidates(spans: Mapping[int, tuple[int, int]]) -> dict[int, Array]:
+    counts = {axis: max(1, high - low + 1) for axis, (low, high) in spans.items()}
+    while prod(counts.values()) > MAX_CHOICES or max(counts.values()) > 1000:
+        widest = max(counts, key=counts.__getitem__)
+        counts[widest] = counts[widest] * 3 // 4
+    return {
+        axis: np.unique(np.linspace(high, min(low, high), counts[axis]).round().astype(int))
+        for axis, (low, high) in spans.items()
+    }

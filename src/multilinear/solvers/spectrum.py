@@ -1,0 +1,216 @@
+"""The leading singular directions of an unfolding: the one eigen-solver under every method.
+
+The work is done on the unfolding's shorter side, by its Gram matrix if that is affordable and
+by iteration if not. Precision rises when the request reaches values that rounding would hide.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from multilinear.algebra import eigen
+from multilinear.algebra.types import DOUBLE, SINGLE, Array
+from multilinear.errors import MultilinearError
+from multilinear.solvers.unfolding import Unfolding
+
+#: A float64 Gram matrix gives good directions for eigenvalues above this share of its largest.
+DOUBLE_RESOLUTION = 1e-7
+#: Singular values under 1e-14 of the largest are rounding, whatever the method.
+NEGLIGIBLE = 1e-28
+#: A Gram matrix this small costs less than the second pass that the other side needs.
+ALWAYS_DIRECT = 128
+MAX_PASSES = 300
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """`tolerance` stops an iteration. Float32 serves down to `single_resolution` of the top."""
+
+    tolerance: float
+    single_resolution: float
+
+
+#: Values and directions to working precision.
+EXACT = Accuracy(1e-11, 1e-5)
+#: A subspace that keeps all but about a millionth of the energy that the best one keeps.
+SUBSPACE = Accuracy(3e-3, 2e-7)
+#: Good enough to start from.
+ROUGH = Accuracy(0.3, 2e-8)
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Keep `rank` directions, or the fewest that lose at most `lose_share` of the energy."""
+
+    rank: int | None = None
+    lose_share: float = 0.0
+
+    def count(self, values: Array, energy: float) -> int:
+        """How many of the falling `values`, a whole spectrum, to keep."""
+        if self.rank is not None:
+            return self.rank
+        tails = np.cumsum(values[::-1].clip(0))[::-1]
+        return max(1, int(np.count_nonzero(tails > self.lose_share * energy)))
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Squared singular values, falling, with their directions as orthonormal columns."""
+
+    values: Array
+    vectors: Array
+    #: Of the whole unfolding, and of the directions that were not kept.
+    energy: float
+    discarded: float
+    #: The Gram matrix that the vectors come from, where one was formed.
+    gram: Array | None = None
+    #: All the other eigenpairs of `gram`, where they were found on the way.
+    further: eigen.Eigenpairs | None = None
+
+
+def leading(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy = EXACT, start: Array | None = None
+) -> Spectrum:
+    """The leading right singular vectors of `matrix`, signs fixed. `start` may speed it up."""
+    if matrix.width <= max(matrix.height, ALWAYS_DIRECT):
+        found, _ = _short_side(matrix, keep, accuracy, start)
+        return replace(found, vectors=eigen.fix_signs(np.array(found.vectors, order="C")))
+    rank = keep.rank
+    reachable = keep if rank is None else Keep(min(rank, matrix.height))
+    found, other_side = _short_side(matrix.transposed(), reachable, accuracy, None)
+    # Unit columns, so that a float32 Gram matrix of them cannot overflow or vanish.
+    norms = np.sqrt(np.where(found.values > 0, found.values, 1))
+    vectors, values = other_side.times(found.vectors / norms), found.values
+    if rank is not None and rank > len(values):
+        extra = rank - len(values)
+        vectors, values = np.pad(vectors, ((0, 0), (0, extra))), np.pad(values, (0, extra))
+    vectors = eigen.fix_signs(eigen.orthonormal(vectors))
+    return replace(found, values=values, vectors=vectors, gram=None)
+
+
+def _short_side(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None
+) -> tuple[Spectrum, Unfolding]:
+    """The spectrum, and `matrix` at the precision that it turned out to need."""
+    solve = _by_gram if _gram_is_cheaper(matrix, keep) else _by_iteration
+    if matrix.data.dtype == SINGLE:
+        if keep.rank is not None or keep.lose_share >= accuracy.single_resolution:
+            # Float32 data has no digits to give beyond this.
+            rough = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-6))
+            found = solve(matrix, keep, rough, start)
+            if found and found.values[-1] >= accuracy.single_resolution * found.values[0]:
+                return found, matrix
+        matrix = matrix.in_double()
+    found = solve(matrix, keep, accuracy, start)
+    if found is None:
+        raise MultilinearError(
+            f"The leading directions did not converge in {MAX_PASSES} passes. Raise the memory "
+            f"budget to {_gram_bytes(matrix) / 1e9:.1f} GB, which allows a direct solution."
+        )
+    return found, matrix
+
+
+def _gram_bytes(matrix: Unfolding) -> int:
+    return 4 * matrix.width**2 * DOUBLE.itemsize
+
+
+def _gram_is_cheaper(matrix: Unfolding, keep: Keep) -> bool:
+    width = matrix.width
+    if keep.rank is None:
+        return width <= 2048 or keep.lose_share < DOUBLE_RESOLUTION
+    fits = _gram_bytes(matrix) <= matrix.data.source.memory
+    # Per element, a Gram matrix costs `width` operations, and each of some 8 passes 4 * rank.
+    return width <= max(512, 8 * keep.rank) or (fits and width <= 40 * (keep.rank + 10))
+
+
+def _by_gram(matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None) -> Spectrum:
+    gram, energy = matrix.gram()
+    if keep.rank is None:
+        values, vectors = eigen.all_eigenpairs(gram)
+    else:
+        values, vectors = eigen.leading_eigenpairs(gram, keep.rank, accuracy.tolerance, start)
+    if matrix.data.dtype == DOUBLE and _reaches_below(values, keep, energy, values[0]):
+        if len(values) < len(gram):
+            values, vectors = eigen.all_eigenpairs(gram)
+        values, vectors = _resolve_tail(matrix, values.copy(), vectors.copy(), keep, energy)
+    rank = keep.count(values, energy)
+    complete = len(values) == len(gram)
+    rest = values[rank:].sum() if complete else gram.trace() - values[:rank].sum()
+    values = values.clip(0)
+    further = (values[rank:], vectors[:, rank:]) if complete else None
+    return Spectrum(values[:rank], vectors[:, :rank], energy, max(float(rest), 0.0), gram, further)
+
+
+def _reaches_below(values: Array, keep: Keep, energy: float, top: float) -> bool:
+    """Whether the request depends on values too small for a Gram matrix that peaks at `top`."""
+    floor = DOUBLE_RESOLUTION * top
+    if keep.rank is None and keep.lose_share * energy < floor:
+        return bool(values[-1] < floor)
+    return bool(values[keep.count(values, energy) - 1] < floor)
+
+
+def _resolve_tail(
+    matrix: Unfolding, values: Array, vectors: Array, keep: Keep, energy: float
+) -> eigen.Eigenpairs:
+    """Redo the small eigenpairs from the Gram matrix of the data's part in their span.
+
+    With the large directions gone, rounding is relative to what is left. Each round gains as
+    many digits as the first, which reaches a QR factorisation's accuracy at matmul speed.
+    """
+    top = values[0]
+    while top > NEGLIGIBLE * values[0] and _reaches_below(values, keep, energy, top):
+        first = int(np.argmax(values < DOUBLE_RESOLUTION * top))
+        values[first:], rotation = eigen.all_eigenpairs(matrix.gram(vectors[:, first:])[0])
+        vectors[:, first:] = vectors[:, first:] @ np.ascontiguousarray(rotation)
+        top = values[first]
+    return values, vectors
+
+
+def _by_iteration(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None
+) -> Spectrum | None:
+    energy = 0.0
+
+    def apply(vectors: Array) -> Array:
+        nonlocal energy
+        images, energy = matrix.apply(vectors)
+        return images
+
+    rank = keep.rank or 32
+    while 8 * rank < matrix.width:
+        pairs = eigen.iterate_eigenpairs(
+            apply,
+            matrix.width,
+            rank,
+            accuracy.tolerance,
+            start,
+            max_steps=MAX_PASSES,
+            rounding=float(np.finfo(matrix.data.dtype).eps),
+        )
+        if pairs is None:
+            return None
+        values, start = pairs
+        rest = max(energy - float(values.sum()), 0.0)
+        if keep.rank is None and rest > keep.lose_share * energy:
+            rank *= 2
+            continue
+        rank = min(rank, keep.count(np.append(values, rest), energy))
+        if matrix.data.dtype == DOUBLE and values[rank - 1] < DOUBLE_RESOLUTION * values[0]:
+            values, start = _polish(matrix, start)
+        return Spectrum(values[:rank], start[:, :rank], energy, rest + float(values[rank:].sum()))
+    return _by_gram(matrix, keep, accuracy, None)
+
+
+def _polish(matrix: Unfolding, vectors: Array) -> eigen.Eigenpairs:
+    """Power steps that orthonormalise between T and Tᵀ, and so never square a small value."""
+    values = np.zeros(vectors.shape[1])
+    if matrix.factors:
+        matrix = Unfolding(matrix.data.shrunk(matrix.factors), matrix.axes)
+    for _ in range(MAX_PASSES):
+        left = np.linalg.qr(matrix.times(vectors))[0]
+        vectors, singular, _ = np.linalg.svd(matrix.transposed().times(left), full_matrices=False)
+        settled = np.allclose(singular, values, rtol=1e-6, atol=1e-14 * singular[0])
+        values = singular
+        if settled:
+            break
+    return values**2, vectors

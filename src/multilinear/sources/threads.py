@@ -1,0 +1,153 @@
+"""Spread independent pieces of work over the cores, each with one BLAS thread."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from multilinear.sources.progress import ticker
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Cores:
+    """Process-wide state, since the BLAS thread count is process-wide too."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.count = 1
+        self.restore = ExitStack()
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="multilinear")
+        self.local = threading.local()
+
+
+_cores = _Cores()
+if hasattr(os, "register_at_fork"):
+    # A forked child inherits the pool but none of its threads.
+    os.register_at_fork(after_in_child=lambda: _Cores.__init__(_cores))
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def own_cores() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield how many threads it had: those are ours to use.
+
+    So `OMP_NUM_THREADS` and threadpoolctl's limits bind us too. Solvers hold this for a whole
+    fit, because idle BLAS threads spin for a while and would take cores from ours.
+    """
+    with _cores.lock:
+        if _cores.holders == 0:
+            counts = [library.num_threads for library in _blas().lib_controllers]
+            _cores.count = min(counts, default=os.cpu_count() or 1)
+            _cores.restore.enter_context(_blas().limit(limits=1))
+        _cores.holders += 1
+    try:
+        yield 1 if getattr(_cores.local, "busy", False) else _cores.count
+    finally:
+        with _cores.lock:
+            _cores.holders -= 1
+            if _cores.holders == 0:
+                _cores.restore.close()
+
+
+def run_all(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    consume: Callable[[Result], None] = lambda _: None,
+    max_workers: int | None = None,
+) -> None:
+    """Call `work` on each item in threads, and `consume` on the results in the items' order.
+
+    The fixed order makes sums repeatable. A thread waits for its turn to hand over a result
+    once it is a few items ahead, so results cannot pile up. The earliest failure is raised.
+    """
+    with own_cores() as cores:
+        workers = max(1, min(cores, len(items), max_workers or cores))
+        if workers == 1:
+            tick = ticker(len(items))
+            for item in items:
+                consume(work(item))
+                tick()
+            return
+        queue = _OrderedQueue(work, items, consume, ahead=2 * workers)
+        helpers = [_cores.pool.submit(queue.drain) for _ in range(workers - 1)]
+        try:
+            queue.drain()
+            wait([helper for helper in helpers if not helper.cancel()])
+        except BaseException:
+            queue.stop()
+            wait([helper for helper in helpers if not helper.cancel()])
+            raise
+        if queue.failures:
+            raise queue.failures[min(queue.failures)]
+
+
+def run_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`[work(item) for item in items]`, in threads."""
+    results: list[Result] = []
+    run_all(work, items, results.append)
+    return results
+
+
+class _OrderedQueue:
+    def __init__(
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        consume: Callable[[Result], None],
+        ahead: int,
+    ) -> None:
+        self.failures: dict[int, Exception] = {}
+        self._work: Callable[[int], object] = lambda index: work(items[index])
+        self._consume: Callable[..., None] = consume
+        self._count, self._ahead = len(items), ahead
+        self._taken = self._consumed = 0
+        self._finished: dict[int, object] = {}
+        self._turn = threading.Condition()
+        self._tick = ticker(len(items))
+
+    def stop(self) -> None:
+        with self._turn:
+            self._count = 0
+            self._turn.notify_all()
+
+    def _take(self) -> int | None:
+        with self._turn:
+            while self._consumed + self._ahead <= self._taken < self._count:
+                self._turn.wait()
+            if self._taken >= self._count:
+                return None
+            self._taken += 1
+            return self._taken - 1
+
+    def _hand_over(self, index: int, result: object) -> None:
+        with self._turn:
+            self._finished[index] = result
+            while self._consumed in self._finished:
+                self._consume(self._finished.pop(self._consumed))
+                self._consumed += 1
+                self._tick()
+            self._turn.notify_all()
+
+    def drain(self) -> None:
+        _cores.local.busy = True
+        try:
+            while (index := self._take()) is not None:
+                try:
+                    self._hand_over(index, self._work(index))
+                except Exception as failure:
+                    self.failures[index] = failure
+                    self.stop()
+        finally:
+            _cores.local.busy = False

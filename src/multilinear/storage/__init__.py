@@ -1,0 +1,1 @@
+"""Files that we write: models, features and images, each whole or not at all."""

@@ -1,0 +1,85 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+import multilinear as ml
+from multilinear.cli.main import main
+
+# Without it, scikit-learn skips one of its estimator checks.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("MULTILINEAR_DATA")
+    if not folder:
+        pytest.skip("MULTILINEAR_DATA does not name the folder of research data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def orl(data):
+    return ml.load_images(data / "orl").to_array()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def faces():
+    return ml.make_faces(people=12, size=(28, 32))
+
+
+@pytest.fixture
+def colour_folder(tmp_path):
+    """Three people with four 20x24 colour images each, and those images as an array."""
+    images = ml.make_faces(people=3, poses=2, lights=2, size=(20, 24), colour=True).images
+    for index, image in enumerate(images):
+        path = tmp_path / "faces" / f"p{index // 4}" / f"{index % 4}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(path)
+    return tmp_path / "faces", images
+
+
+class Command:
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def run(self, *words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *self.capsys.readouterr()
+
+    def json(self, *words):
+        status, out, err = self.run(*words, "--json")
+        assert (status, err) == (0, "")
+        return json.loads(out, parse_constant=pytest.fail)
+
+    def error(self, *words):
+        """The one line of a refusal, which must leave the working folder as it was."""
+        before = sorted(Path().rglob("*"))
+        status, out, err = self.run(*words)
+        assert status != 0
+        assert out == ""
+        assert err.startswith("error: ")
+        assert err.count("\n") == 1
+        assert sorted(Path().rglob("*")) == before
+        return err
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Command(capsys)

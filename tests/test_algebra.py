@@ -1,0 +1,87 @@
+import numpy as np
+import oracles
+import pytest
+import tensorly
+from hypothesis import given
+from hypothesis import strategies as st
+
+import multilinear as ml
+from multilinear.algebra import eigen
+from multilinear.algebra.ranks import truncation_errors
+from multilinear.algebra.tiles import tiles
+
+shapes = st.lists(st.integers(1, 9), min_size=1, max_size=5).map(tuple)
+
+
+@given(shapes, st.data())
+def test_unfold_matches_tensorly_and_fold_undoes_it(shape, data):
+    mode = data.draw(st.integers(0, len(shape) - 1))
+    x = np.arange(np.prod(shape)).reshape(shape)
+    assert np.array_equal(ml.unfold(x, mode), tensorly.unfold(x, mode))
+    assert np.array_equal(ml.fold(ml.unfold(x, mode), mode, shape), x)
+
+
+@given(shapes, st.data())
+def test_mode_product_multiplies_every_fibre(shape, data):
+    rng = np.random.default_rng(0)
+    mode = data.draw(st.integers(-len(shape), len(shape) - 1))
+    x = np.asarray(rng.standard_normal(shape), order=data.draw(st.sampled_from("CF")))
+    matrix = rng.standard_normal((3, shape[mode]))
+    expected = np.apply_along_axis(lambda fibre: matrix @ fibre, mode, x)
+    np.testing.assert_allclose(ml.mode_product(x, matrix, mode), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2])
+def test_mode_product_of_more_than_one_piece(rng, mode):
+    x = rng.integers(0, 256, (900, 800, 3), dtype=np.uint8)
+    matrix = rng.standard_normal((2, x.shape[mode]))
+    expected = oracles.multiply(x.astype(float), matrix, mode)
+    np.testing.assert_allclose(ml.mode_product(x, matrix, mode), expected, atol=1e-8)
+
+
+def test_bytes_do_not_wrap():
+    full = np.full((2, 2), 255, np.uint8)
+    assert (ml.mode_product(full, full, 0) == 2 * 255 * 255).all()
+
+
+def test_mismatches_name_the_shapes_and_the_mode():
+    with pytest.raises(ValueError, match=r"\(2, 5\).*mode 1.*\(3, 4\)"):
+        ml.mode_product(np.ones((3, 4)), np.ones((2, 5)), 1)
+    with pytest.raises(ValueError, match="modes 0 to 1"):
+        ml.unfold(np.ones((3, 4)), 2)
+    with pytest.raises(ValueError, match=r"\(4, 3\)"):
+        ml.fold(np.ones((3, 4)), 1, (3, 4))
+
+
+@given(shapes, st.integers(1, 200), st.sets(st.integers(0, 4)))
+def test_tiles_cover_each_element_once(shape, size, whole):
+    whole = {axis for axis in whole if axis < len(shape)}
+    visits = np.zeros(shape)
+    for tile in tiles(shape, whole, size):
+        visits[tile] += 1
+        assert all(visits[tile].shape[axis] == shape[axis] for axis in whole)
+    assert (visits == 1).all()
+
+
+@given(shapes.filter(lambda shape: np.prod(shape) < 500))
+def test_truncation_errors_sum_what_is_cut(shape):
+    energy = np.random.default_rng(0).random(shape)
+    errors = truncation_errors(energy)
+    for index in np.ndindex(shape):
+        kept = energy[tuple(slice(i + 1) for i in index)].sum()
+        assert errors[index] == pytest.approx(energy.sum() - kept, abs=1e-9)
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.97, 0.999])
+def test_iteration_finds_planted_eigenpairs(rng, rate):
+    basis = np.linalg.qr(rng.standard_normal((300, 300)))[0]
+    planted = rate ** np.arange(300)
+    gram = (basis * planted) @ basis.T
+    values, vectors = eigen.iterate_eigenpairs(gram.__matmul__, 300, 6, 1e-11, max_steps=300)
+    np.testing.assert_allclose(values, planted[:6], rtol=1e-10)
+    oracles.assert_same_up_to_sign(vectors, basis[:, :6])
+
+
+def test_signs_do_not_hang_on_rounding():
+    tied = np.array([[-1.0, -1.0 - 1e-9], [1.0 + 1e-9, 1.0]])
+    assert (eigen.fix_signs(tied)[0] > 0).all()

@@ -1,0 +1,71 @@
+"""What every estimator promises."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import multilinear as ml
+
+DEFAULTS = [ml.CSA()]
+CONFIGURED = [ml.CSA((5, 4, None), center=True), ml.CSA(max_error=0.2)]
+
+
+@parametrize_with_checks(DEFAULTS)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture(params=CONFIGURED, ids=repr)
+def estimator(request):
+    return clone(request.param)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", ["folder", "memory map", "float64", "fortran", "lists"])
+def test_every_source_gives_the_same_features(estimator, kind, colour_folder, tmp_path):
+    folder, x = colour_folder
+    y = np.arange(12) // 4
+    np.save(tmp_path / "x.npy", x)
+    source = {
+        "folder": ml.load_images(folder),
+        "memory map": np.load(tmp_path / "x.npy", mmap_mode="r"),
+        "float64": x.astype(float),
+        "fortran": np.asfortranarray(x),
+        "lists": x.tolist(),
+    }[kind]
+    expected = clone(estimator).fit(x, y).transform(x)
+    assert expected.shape == (12, len(estimator.fit(source, y).get_feature_names_out()))
+    assert_close(estimator.transform(source), expected)
+
+
+def test_saving_and_pickling_keep_everything(estimator, colour_folder, tmp_path):
+    images = ml.load_images(colour_folder[0], size=(10, 12))
+    estimator.fit(images, images.labels).save(tmp_path / "model")
+    assert [path.name for path in tmp_path.glob("*model*")] == ["model"]
+    for copy in (ml.load(tmp_path / "model"), pickle.loads(pickle.dumps(estimator))):
+        assert type(copy) is type(estimator)
+        assert copy.get_params() == estimator.get_params()
+        assert copy.model_.summary() == estimator.model_.summary()
+        assert_close(copy.transform(ml.load_images(colour_folder[0])), estimator.transform(images))
+
+
+def test_the_whole_sample_shape_is_checked(estimator, colour_folder):
+    x = colour_folder[1]
+    estimator.fit(x, np.arange(12) // 4)
+    with pytest.raises(ValueError, match=r"\(24, 20, 3\).*\(24, 3, 20\)"):
+        estimator.transform(x.swapaxes(2, 3))
+
+
+@pytest.mark.parametrize("default", DEFAULTS, ids=repr)
+def test_column_names_survive_a_reload(default, rng, tmp_path):
+    frame = pd.DataFrame(rng.random((12, 3)), columns=["a", "b", "c"])
+    clone(default).fit(frame, np.arange(12) % 3).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="feature names"):
+        ml.load(tmp_path / "model").transform(frame[["b", "a", "c"]])
