@@ -7,9 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-#: Repeat until this many seconds have gone, or `MAX_REPEATS` runs.
-PATIENCE = 4.0
-MAX_REPEATS = 25
+
+def wants_another(times):
+    """Up to 30 runs in 3 s, and at least 3 unless they take over 40 s.
+
+    A first run pays for touching fresh memory, which would count against the hungrier peers.
+    """
+    return sum(times) < (40 if len(times) < 3 else 3) and len(times) < 30
 
 
 def peak_bytes():
@@ -21,18 +25,18 @@ def peak_bytes():
 
 
 def run(case, contender, array_path):
-    """The median time, the peak memory beyond the input, and the result's error and size."""
+    """The best time, the peak memory beyond the input, and the result's error and size."""
     x = np.load(array_path)
     job = case.contenders[contender]()
     before, times = peak_bytes(), []
-    while sum(times) < PATIENCE and len(times) < MAX_REPEATS:
+    while wants_another(times):
         result = None
         start = time.perf_counter()
         result = job(x)
         times.append(time.perf_counter() - start)
     memory = peak_bytes() - before
     error, size = case.measure(x, result)
-    row = {"seconds": float(np.median(times)), "memory": memory, "error": error, "size": size}
+    row = {"seconds": min(times), "memory": memory, "error": error, "size": size}
     if case.operations and contender == "multilinear":
         row["operations"] = case.operations(x.shape, result)
     return row

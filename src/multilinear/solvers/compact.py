@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from multilinear.algebra.eigen import orthonormal
 from multilinear.algebra.ranks import stored_numbers
 from multilinear.algebra.types import Array, Factors
 from multilinear.solvers.data import Data
@@ -15,8 +16,10 @@ from multilinear.solvers.sweep import Fit, Sweep
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
 
-#: How many smaller choices may miss the error before the search ends.
-MAX_MISSES = 4
+#: Up to this many elements, sweeps are cheap enough to spend on long shots and tiny savings.
+THOROUGH_UP_TO = 1_000_000
+#: On more data, another fit must promise to save this share of the size.
+WORTH_A_TRY = 0.003
 
 
 def compact_fit(data: Data, budget: float, refine: Callable[[Factors], Fit]) -> Fit:
@@ -27,46 +30,56 @@ def compact_fit(data: Data, budget: float, refine: Callable[[Factors], Fit]) -> 
     could bring within the budget are then tried. A mode that needs its full rank is left alone.
     """
     share = budget / data.energy if data.energy else 1.0
+    best = refine({})
+    if not share:
+        return best
     if len(data.shape) == 2:
-        found = leading(Unfolding(data, (1,)), Keep(lose_share=share))
-        rank = len(found.values)
-        if rank == data.shape[1] or (not budget and data.energy):
-            return refine({})
-        factors = {1: found.vectors}
-        similarity = float(np.abs(found.vectors.diagonal()).mean())
-        sweep = Sweep({1: similarity}, data.lost_energy(factors, found.discarded))
-        return Fit(factors, (sweep,), converged=True)
+        return _single_mode(data, share) or best
     with stage("Choosing ranks"):
-        for fibres in (8000, None):
+        for fibres in (6000, None):
             bases, fewest = _candidate_bases(data, share, fibres)
             table = rank_table(data, bases, fewest)
             if table.errors.min() <= budget:
                 break
     table = _with_modes_left_alone(table, data)
     sizes = table.sizes(data.shape, skip_full=True)
-
-    def fit_at(index: int) -> Fit:
-        ranks = table.choice(index).items()
-        return refine({axis: bases[axis][:, :r] for axis, r in ranks if r < data.shape[axis]})
-
-    best, index, misses = refine({}), cheapest(sizes, table.errors <= budget), 0
     untried = sizes < prod(data.shape)
-    # How many times its refined error the table's error has been.
+    thorough = prod(data.shape) <= THOROUGH_UP_TO
+    # How many times the error after sweeps the table's error was, at the last try.
     gain = 1.0
-    while index is not None and misses < MAX_MISSES:
-        fit = fit_at(index)
+    for _ in range(20 if thorough else 4):
+        index = cheapest(sizes, untried & (table.errors <= budget * gain))
+        if index is None and thorough:
+            index = cheapest(table.errors, untried & (table.errors <= budget * gain**3))
+        if index is None:
+            break
+        ranks = {axis: r for axis, r in table.choice(index).items() if r < data.shape[axis]}
+        fit = refine({a: _start(best.factors.get(a), bases[a], r) for a, r in ranks.items()})
         untried.flat[index] = False
         if fit.squared_error:
-            gain = max(gain, float(table.errors.flat[index]) / fit.squared_error)
+            gain = float(table.errors.flat[index]) / fit.squared_error
         if fit.squared_error <= budget:
             best = fit
-            untried &= sizes < sizes.flat[index]
-        else:
-            misses += 1
-        index = cheapest(sizes, untried & (table.errors <= budget * gain)) if not misses else None
-        if index is None:
-            index = cheapest(table.errors, untried & (table.errors <= budget * (2 * gain - 1)))
+            untried &= sizes < sizes.flat[index] * (1 if thorough else 1 - WORTH_A_TRY)
     return best
+
+
+def _start(refined: Array | None, basis: Array, rank: int) -> Array:
+    """`rank` directions: the refined ones first, then the basis's next ones."""
+    if refined is None:
+        return basis[:, :rank]
+    return orthonormal(np.hstack([refined, basis[:, refined.shape[1] :]])[:, :rank])
+
+
+def _single_mode(data: Data, share: float) -> Fit | None:
+    """With one mode, the spectrum is the whole answer. None if all of it is needed."""
+    found = leading(Unfolding(data, (1,)), Keep(lose_share=share))
+    if len(found.values) == data.shape[1]:
+        return None
+    factors = {1: found.vectors}
+    similarity = float(np.abs(found.vectors.diagonal()).mean())
+    sweep = Sweep({1: similarity}, data.lost_energy(factors, found.discarded))
+    return Fit(factors, (sweep,), converged=True)
 
 
 def _candidate_bases(

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from multilinear.sources.progress import ticker
@@ -36,6 +37,9 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _blas() -> ThreadpoolController:
+    # Once it has freed a large block, glibc reuses smaller ones instead of mapping each afresh.
+    # That spares every block of every pass its page faults, which took a fifth of a fit.
+    np.empty(30_000_000, np.uint8)
     return ThreadpoolController().select(user_api="blas")
 
 
