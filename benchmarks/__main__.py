@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import csa, worker
+from benchmarks import csa, decompositions, subspaces, worker
 from benchmarks.data import DATA
 
-CASES = [*csa.CASES]
+CASES = [*csa.CASES, *decompositions.CASES, *subspaces.CASES]
 
 
 def alone(function, *arguments):

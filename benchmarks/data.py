@@ -40,6 +40,24 @@ def tiles():
     return faces.reshape(-1, 32, 8, 32, 8).swapaxes(2, 3).reshape(-1, 8, 8)[:300_000]
 
 
+def indian_pines():
+    from tensorly.datasets import load_indian_pines
+
+    return np.ascontiguousarray(load_indian_pines().tensor)
+
+
+def photograph():
+    from sklearn.datasets import load_sample_image
+
+    return load_sample_image("china.jpg").reshape(427, -1)
+
+
+def classes(x, count=20):
+    """`x`, whose sample i is of class i % count, with each class's mean moved a little."""
+    shifts = np.random.default_rng(0).integers(0, 4, (count, *x.shape[1:]), dtype=np.uint8)
+    return np.minimum(x, 252) + shifts[np.arange(len(x)) % count]
+
+
 #: Each returns None where its files are absent.
 DATA = {
     "orl": lambda: research("orl"),
@@ -48,5 +66,12 @@ DATA = {
     "fei-1400": lambda: fei_like(1400),
     "colour": lambda: ml.make_faces(people=40, size=(240, 320), colour=True).images,
     "tiles": tiles,
+    "pines": indian_pines,
+    "photograph": photograph,
+    "tall": lambda: classes(fei_like(100_000, 16, 16)),
+    "tall-float": lambda: classes(fei_like(100_000, 16, 16)) / 255,
+    "wide": lambda: classes(fei_like(300, 240, 320)),
+    "square": lambda: fei_like(8000, 80, 100),
+    "small": lambda: classes(ml.make_faces(people=10, size=(24, 32)).images),
     "tiny": lambda: ml.make_faces(people=20, poses=1, lights=1, size=(24, 32)).images,
 }

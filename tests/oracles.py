@@ -59,6 +59,11 @@ def decaying(rng, shape, rate=0.7, axes=None):
     return x
 
 
+def precision(dtype, digits):
+    """How closely a reference value must be met: 1e-4 in float32, every digit in float64."""
+    return {"rel": 1e-4} if dtype == np.uint8 else {"abs": 0.51 * 10.0**-digits}
+
+
 def assert_orthonormal(columns, atol=1e-6):
     columns = columns.astype(float)
     np.testing.assert_allclose(columns.T @ columns, np.eye(columns.shape[1]), atol=atol)

@@ -56,6 +56,25 @@ def test_the_main_job_in_colour(command, colour_folder, options):
     fit_and_reconstruct(command, colour_folder[0], *options)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [("pca",), ("pca", "--components", 5, "--whiten"), ("mpca",), ("mpca", "--components", 9)],
+)
+def test_other_methods_differ_by_one_word(command, colour_folder, options):
+    fit_and_reconstruct(command, colour_folder[0], "--method", *options)
+
+
+def test_lda_gives_features_but_no_pictures(command, colour_folder):
+    images = ml.load_images("faces")
+    report = command.json("fit", "faces", "-o", "m", "--method", "lda")
+    assert set(report) >= FIT_KEYS
+    command.json("transform", "m", "faces", "-o", "f.npy")
+    np.testing.assert_allclose(np.load("f.npy"), ml.LDA().fit_transform(images), atol=1e-3)
+    assert list(ml.load("m").predict(images)) == list(images.labels)
+    assert "cannot reconstruct" in command.error("reconstruct", "m", "faces", "-o", "out")
+    assert "only 1 class" in command.error("fit", "faces/p0", "-o", "n", "--method", "lda")
+
+
 def test_grouped_images_come_back_under_their_names(command, colour_folder):
     folder, pixels = colour_folder
     grouping = ("--pattern", "{person}/{view}.png", "--group-by", "view")
@@ -98,6 +117,8 @@ class TestRefusals:
             (("--ranks", 5, 5), ["2 rank", "3 mode", "'all'"]),
             (("--ranks", "x", 5, 5), ["--ranks", "'x'"]),
             (("--max-error", 5), ["between 0 and 1"]),
+            (("--method", "pca", "--ranks", 5), ["--ranks", "--components"]),
+            (("--method", "pca", "--components", 13), ["13", "1 to 12"]),
             (("--size", "12"), ["WIDTHxHEIGHT"]),
             (("--memory", "plenty"), ["500MB"]),
             (("--group-by", "pose"), ["pose", "label"]),

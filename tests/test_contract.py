@@ -10,11 +10,23 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import multilinear as ml
 
-DEFAULTS = [ml.CSA()]
-CONFIGURED = [ml.CSA((5, 4, None), center=True), ml.CSA(max_error=0.2)]
+DEFAULTS = [ml.CSA(), ml.MPCA(), ml.PCA(), ml.LDA(), ml.MLDA(), ml.SelectComponents()]
+VARIANTS = [ml.MPCA(order="fisher"), ml.PCA(whiten=True), ml.SelectComponents(method="floating")]
+CONFIGURED = [
+    ml.CSA((5, 4, None), center=True),
+    ml.CSA(max_error=0.2),
+    ml.MPCA((5, 4, 2), n_components=6),
+    ml.MPCA((5, 4, 2), n_components=6, order="fisher"),
+    ml.PCA(5, whiten=True),
+    ml.PCA(0.9),
+    ml.LDA(),
+    ml.MLDA((3, 2, None), shrinkage=0.1),
+    ml.SelectComponents(7),
+    ml.SelectComponents(3, method="forward"),
+]
 
 
-@parametrize_with_checks(DEFAULTS)
+@parametrize_with_checks(DEFAULTS + VARIANTS)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -6,12 +6,15 @@ import oracles
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles import precision
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import f_classif
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from tensorly.decomposition import partial_tucker
+from threadpoolctl import threadpool_limits
 
 import multilinear as ml
 
@@ -20,10 +23,6 @@ PUBLISHED = {"init": "identity", "stop": "similarity", "tol": 0.001}
 
 def measured_error(csa, x):
     return oracles.relative_error(x, csa.inverse_transform(csa.transform(x)))
-
-
-def precision(dtype, digits):
-    return {"rel": 1e-4} if dtype == np.uint8 else {"abs": 0.51 * 10.0**-digits}
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
@@ -104,6 +103,41 @@ def test_the_error_never_rises(shape, init):
     assert (np.diff(errors) <= 1e-12).all()
     reported = [sweep["relative_error"] for sweep in fits[-1].history_]
     assert reported == pytest.approx(errors[: len(reported)], abs=1e-9)
+
+
+def test_2dpca_is_centred_csa_on_the_columns(faces):
+    x = faces.images.astype(float)
+    image_covariance = sum((image - x.mean(0)).T @ (image - x.mean(0)) for image in x) / len(x)
+    axes = np.linalg.eigh(image_covariance)[1][:, ::-1][:, :5]
+    csa = ml.CSA(ranks=(None, 5), center=True).fit(x)
+    oracles.assert_same_up_to_sign(csa.factors_[1], axes)
+    np.testing.assert_allclose(csa.project(x), (x - x.mean(0)) @ csa.factors_[1], atol=1e-9)
+
+
+def test_glram_is_csa_on_matrices(faces):
+    x, left = faces.images.astype(float), np.eye(32, 6)
+    for _ in range(50):
+        right = np.linalg.eigh(sum(a.T @ left @ left.T @ a for a in x))[1][:, ::-1][:, :5]
+        left = np.linalg.eigh(sum(a @ right @ right.T @ a.T for a in x))[1][:, ::-1][:, :6]
+    csa = ml.CSA(ranks=(6, 5), tol=1e-13).fit(x)
+    oracles.assert_same_up_to_sign(csa.factors_[0], left, atol=1e-5)
+    oracles.assert_same_up_to_sign(csa.factors_[1], right, atol=1e-5)
+
+
+class TestMPCA:
+    def test_features_are_centred_cores_by_falling_variance(self, faces):
+        x = faces.images.astype(float)
+        cores = ml.CSA((5, 4), center=True).fit_transform(x)
+        mpca = ml.MPCA((5, 4), n_components=8).fit(x)
+        order = np.argsort(-cores.var(axis=0))[:8]
+        np.testing.assert_allclose(mpca.transform(x), cores[:, order], atol=1e-8)
+        np.testing.assert_allclose(mpca.scores_, cores.var(axis=0, ddof=1)[order])
+        assert mpca.relative_error_ == pytest.approx(measured_error(mpca, x))
+        assert mpca.inverse_transform(mpca.project(x)).shape == x.shape
+
+    def test_fisher_order_follows_the_f_statistic(self, faces):
+        features = ml.MPCA((5, 4), order="fisher").fit_transform(faces.images, faces.person)
+        assert (np.diff(f_classif(features.astype(float), faces.person)[0]) < 0).all()
 
 
 def converged_error(x, ranks):
@@ -217,8 +251,6 @@ class TestAwkwardArrays:
         np.testing.assert_allclose(csa.inverse_transform(csa.transform(x)), x, atol=1e-4)
 
     def test_order_blocks_and_threads_do_not_change_the_model(self, rng):
-        from threadpoolctl import threadpool_limits
-
         x = oracles.decaying(rng, (600, 30, 20)).astype(np.float32)
         expected = ml.CSA((6, 5)).fit(x)
         with threadpool_limits(1):

@@ -8,13 +8,22 @@ if TYPE_CHECKING:
     from multilinear.algebra.tensor import mode_product as mode_product
     from multilinear.algebra.tensor import unfold as unfold
     from multilinear.datasets.faces import make_faces as make_faces
+    from multilinear.decompositions import Tucker as Tucker
+    from multilinear.decompositions import hosvd as hosvd
+    from multilinear.decompositions import truncated_svd as truncated_svd
+    from multilinear.decompositions import tucker as tucker
     from multilinear.errors import FileFormatError as FileFormatError
     from multilinear.errors import MultilinearError as MultilinearError
     from multilinear.errors import UnreadableImageError as UnreadableImageError
     from multilinear.estimators.csa import CSA as CSA
-    from multilinear.estimators.loading import load as load
+    from multilinear.estimators.csa import MPCA as MPCA
+    from multilinear.estimators.discriminant import LDA as LDA
+    from multilinear.estimators.discriminant import MLDA as MLDA
+    from multilinear.estimators.pca import PCA as PCA
+    from multilinear.estimators.selection import SelectComponents as SelectComponents
     from multilinear.images.collection import ImageCollection as ImageCollection
     from multilinear.images.collection import load_images as load_images
+    from multilinear.loading import load as load
 
 __version__ = "0.1.0"
 
@@ -23,13 +32,22 @@ _HOMES = {
     "CSA": "estimators.csa",
     "FileFormatError": "errors",
     "ImageCollection": "images.collection",
+    "LDA": "estimators.discriminant",
+    "MLDA": "estimators.discriminant",
+    "MPCA": "estimators.csa",
     "MultilinearError": "errors",
+    "PCA": "estimators.pca",
+    "SelectComponents": "estimators.selection",
+    "Tucker": "decompositions",
     "UnreadableImageError": "errors",
     "fold": "algebra.tensor",
-    "load": "estimators.loading",
+    "hosvd": "decompositions",
+    "load": "loading",
     "load_images": "images.collection",
     "make_faces": "datasets.faces",
     "mode_product": "algebra.tensor",
+    "truncated_svd": "decompositions",
+    "tucker": "decompositions",
     "unfold": "algebra.tensor",
 }
 __all__ = list(_HOMES)

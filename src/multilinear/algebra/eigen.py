@@ -97,16 +97,31 @@ def orthonormal(columns: Array) -> Array:
         if np.abs(cosines).sum(axis=0).max() < 1.9:
             mix = np.linalg.inv(np.linalg.cholesky(cosines)).T / norms[:, None]
             return np.asarray(columns @ mix.astype(columns.dtype))
-    return np.asarray(np.linalg.qr(columns)[0])
+    basis, triangle = np.linalg.qr(columns)
+    basis *= np.where(triangle.diagonal() < 0, -1, 1).astype(basis.dtype)
+    return np.asarray(basis)
+
+
+def completed(basis: Array, count: int) -> Array:
+    """Orthonormal `basis`, extended to `count` columns with arbitrary ones."""
+    if count == basis.shape[1]:
+        return basis
+    extra = np.random.default_rng(0).standard_normal((len(basis), count - basis.shape[1]))
+    return np.hstack([basis, _new_directions(extra.astype(basis.dtype), basis)])
 
 
 def fix_signs(vectors: Array) -> Array:
     """Flip columns, in place, so that the first of each one's largest entries is positive."""
+    vectors *= signs_of(vectors)
+    return vectors
+
+
+def signs_of(vectors: Array) -> Array:
+    """The sign of the first of each column's largest entries."""
     top, bottom = vectors.max(axis=0), -vectors.min(axis=0)
     signs = np.where(top >= bottom, 1, -1).astype(vectors.dtype)
     bar = np.maximum(top, bottom) * (1 - SIGN_TIE)
     for tied in np.flatnonzero(np.minimum(top, bottom) >= bar):
         column = vectors[:, tied]
         signs[tied] = 1 if column[np.argmax(np.abs(column) >= bar[tied])] >= 0 else -1
-    vectors *= signs
-    return vectors
+    return signs

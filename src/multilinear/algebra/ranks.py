@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from multilinear.algebra.types import Array, Factors, Shape
+from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
 
 #: One rank for every mode, or a rank per mode, where None leaves that mode alone.
@@ -44,7 +44,7 @@ def check_max_error(max_error: object, ranks: object) -> None:
     if max_error is None:
         return
     if ranks is not None:
-        raise MultilinearError("Give ranks or a maximum error, not both.")
+        raise MultilinearError("Give a size (ranks or components) or a maximum error, not both.")
     if not isinstance(max_error, Real) or not 0 < float(max_error) < 1:
         raise MultilinearError(
             f"The maximum error is relative and must lie between 0 and 1 (0.05 is 5%), "
@@ -52,10 +52,16 @@ def check_max_error(max_error: object, ranks: object) -> None:
         )
 
 
-def compression_ratio(shape: Shape, factors: Factors) -> float:
-    """Numbers in the data, over numbers in the core and the factors."""
-    ranks = {axis: factor.shape[1] for axis, factor in factors.items()}
-    return prod(shape) / int(stored_numbers(shape, ranks, skip_full=False))
+def check_count(count: object, limit: int, why: str) -> int:
+    """The number of components asked for; `limit` if `count` is None."""
+    if count is None:
+        return limit
+    if not (isinstance(count, Integral) and is_count(count) and int(count) <= limit):
+        raise MultilinearError(
+            f"{count!r} components are not possible: choose a whole number from 1 to {limit}, "
+            f"{why}."
+        )
+    return int(count)
 
 
 def truncation_errors(energy: Array) -> Array:

@@ -4,6 +4,7 @@ import argparse
 from dataclasses import dataclass
 from typing import Any
 
+from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, Preparation, load_images
 from multilinear.sources.memory import parse_memory
@@ -23,6 +24,14 @@ class Input:
     @property
     def preparation(self) -> Preparation | None:
         return None if self.images is None else self.images.preparation
+
+    def labels(self) -> Array:
+        if self.images is None:
+            raise MultilinearError(
+                "This method needs labels, and an array file has none. Give a folder of images, "
+                "or pass the labels to fit() in Python."
+            )
+        return self.images.labels
 
     def summary(self) -> dict[str, Any]:
         if self.images is None:

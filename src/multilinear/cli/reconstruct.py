@@ -19,13 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import open_source
-    from multilinear.storage.model_file import load_model
+    from multilinear.storage.model_file import load_reducer
     from multilinear.storage.reconstructions import to_folder, to_npy
 
     output = arguments.output
     as_array = output.suffix.lower() == ".npy"
     options.check_output(arguments, folder=not as_array)
-    saved = load_model(arguments.model)
+    saved = load_reducer(arguments.model)
     samples = open_source(arguments, saved.preparation)
     if as_array:
         quality = to_npy(saved.model, samples.source, output)

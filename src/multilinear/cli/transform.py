@@ -18,13 +18,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import open_source
     from multilinear.storage.arrays import new_npy, write_csv
-    from multilinear.storage.model_file import load_model
+    from multilinear.storage.model_file import load_reducer
 
     output = arguments.output
     if output.suffix.lower() not in (".npy", ".csv"):
         raise MultilinearError(f"The output must end in .npy or .csv, but it is {output}.")
     options.check_output(arguments)
-    saved = load_model(arguments.model)
+    saved = load_reducer(arguments.model)
     samples = open_source(arguments, saved.preparation)
     model, source, images = saved.model, samples.source, samples.images
     shape, dtype = (source.shape[0], model.n_features), model.precision(source.dtype)

@@ -1,19 +1,26 @@
-"""Input handling, saving and loading, shared by every estimator."""
+"""Input handling and saving, shared by every estimator."""
 
 import os
-from dataclasses import replace
 from math import prod
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import (
+    assert_all_finite,
+    check_array,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
-from multilinear.algebra.types import Array
+from multilinear.algebra.types import Array, Shape
+from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, Preparation
-from multilinear.models.reducer import Reducer
+from multilinear.models.reducer import Reducer, check_samples
 from multilinear.sources.memory import parse_memory
 from multilinear.sources.source import Source, array_source
 from multilinear.storage.model_file import Saved, save_model
@@ -23,31 +30,34 @@ Samples = ArrayLike | ImageCollection
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignore[misc]
-    """An estimator whose fitted state is one `Reducer`, in `model_`."""
+    """An estimator whose fitted state is one `Reducer`, `model_`. Subclasses write `_solve`."""
 
     #: The method's name in model files and on the command line.
-    method: ClassVar[str]
+    method_name: ClassVar[str]
     memory: int | str | None
-    model_: Model
+    sample_shape_: Shape
     preparation_: Preparation | None
+    _solved: Model | None = None
+
+    def fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
+        """Fit to `X`, of shape (n_samples, ...).
+
+        Supervised methods take `y`, which defaults to an image collection's labels.
+        """
+        return self._fit(X, y)
 
     def transform(self, X: Samples) -> Array:
         """The features of each sample, as (n_samples, n_features).
 
         An image collection is first prepared as the training images were.
         """
-        return self._features(X)
-
-    def inverse_transform(self, X: ArrayLike) -> Array:
-        """The samples that the features stand for, as (n_samples, *sample_shape)."""
-        return self._model.inverse_transform(self._as_source(X))
+        return self.model_.transform(self._new_samples(X))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to `path`, replacing any file there. `load` reads it back."""
-        names = getattr(self, "feature_names_in_", None)
+        model, names = self.model_, getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names)
-        model = self._model
-        save_model(path, Saved(self.method, self._options(), model, self.preparation_, names))
+        save_model(path, Saved(self.method_name, self._options(), model, self.preparation_, names))
 
     @classmethod
     def from_saved(cls, saved: Saved[Model]) -> Self:
@@ -56,10 +66,20 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             for name, value in saved.options.items()
         }
         estimator = cls(**options)
-        estimator._adopt(saved.model, saved.preparation)
+        estimator._solved = saved.model
+        estimator._describe_input((), saved.model.sample_shape)
+        estimator.preparation_ = saved.preparation
         if saved.feature_names is not None:
             estimator.feature_names_in_ = np.array(saved.feature_names, dtype=object)
         return estimator
+
+    @property
+    def model_(self) -> Model:
+        """The fitted arrays."""
+        check_is_fitted(self)
+        if self._solved is None:
+            self._solved = self._solve_pending()
+        return self._solved
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -68,53 +88,83 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "model_" in vars(self)
+        return hasattr(self, "sample_shape_")
 
-    @property
-    def _model(self) -> Model:
-        check_is_fitted(self)
-        return self.model_
+    def _solve(self, source: Source, labels: Array | None) -> Model:
+        raise NotImplementedError
+
+    def _solve_pending(self) -> Model:
+        raise NotImplementedError
+
+    def _fit(self, X: Samples, y: ArrayLike | None) -> Self:
+        source = self._as_source(X)
+        self._solved = self._solve(source, self._labels(X, y, source))
+        self._describe_input(X, source.shape[1:])
+        return self
 
     @property
     def _n_features_out(self) -> int:
-        return self._model.n_features
+        return self.model_.n_features
 
     def _options(self) -> dict[str, Any]:
         """The parameters that shape the model; the memory budget belongs to the machine."""
         return {name: value for name, value in self.get_params().items() if name != "memory"}
 
-    def _adopt(self, model: Model, preparation: Preparation | None) -> None:
-        self.model_, self.preparation_ = model, preparation
-        self.n_features_in_ = prod(model.sample_shape)
-
-    def _fitted_to(self, model: Model, X: Samples) -> Self:
-        """Record a finished fit. A fit that fails leaves the estimator as it was."""
+    def _describe_input(self, X: Samples, sample_shape: Shape) -> None:
+        """Called last, so that a fit that fails leaves the estimator as it was."""
         if hasattr(X, "columns"):
             validate_data(self, X, reset=True, skip_check_array=True)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        self._adopt(model, X.preparation if isinstance(X, ImageCollection) else None)
-        return self
-
-    def _features(self, X: Samples) -> Array:
-        return self._model.transform(self._new_samples(X))
+        self.sample_shape_, self.n_features_in_ = sample_shape, prod(sample_shape)
+        self.preparation_ = X.preparation if isinstance(X, ImageCollection) else None
 
     def _new_samples(self, X: Samples) -> Source:
         """`X` as a source, checked against what was seen in `fit`."""
-        flat = len(self._model.sample_shape) == 1
+        check_is_fitted(self)
         if isinstance(X, ImageCollection) and self.preparation_:
             X = X.prepared_as(self.preparation_)
         source = self._as_source(X)
-        if flat and len(source.shape) == 2:
+        if len(self.sample_shape_) == 1 and len(source.shape) == 2:
             validate_data(self, X, reset=False, skip_check_array=True)
-        self._model.check_samples(source.shape)
+        check_samples(source.shape, self.sample_shape_)
         return source
 
     def _as_source(self, X: Samples) -> Source:
         if isinstance(X, ImageCollection):
-            source = X.source
-            return replace(source, memory=parse_memory(self.memory)) if self.memory else source
+            return X.source.within(self.memory)
         # scikit-learn's check words the refusals that its users know; good arrays skip it.
         if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size):
             X = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=self)
         return array_source(X, parse_memory(self.memory))
+
+    def _labels(self, X: Samples, y: ArrayLike | None, source: Source) -> Array | None:
+        """One label per sample, or None if this estimator uses none."""
+        if not get_tags(self).target_tags.required:
+            return None
+        if y is None and not isinstance(X, ImageCollection):
+            name = type(self).__name__
+            raise MultilinearError(f"{name} requires y to be passed, but the target y is None.")
+        labels: Array = column_or_1d(X.labels if y is None else y, warn=True)  # type: ignore[union-attr]
+        if len(labels) != source.shape[0]:
+            raise MultilinearError(f"Got {len(labels)} labels for {source.shape[0]} samples.")
+        if labels.dtype.kind not in "biuU":
+            assert_all_finite(labels, input_name="y")
+            # Not on the labels as they are: it warns of many small classes, which are usual here.
+            kind = type_of_target(labels[:20] if labels.dtype.kind == "O" else labels % 1)
+            if kind not in ("binary", "multiclass"):
+                raise MultilinearError(f"Unknown label type: {kind}. Labels must name classes.")
+        return labels
+
+
+class Invertible(Transformer[Model]):
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """The samples that the features stand for, as (n_samples, *sample_shape)."""
+        return self.model_.inverse_transform(self._as_source(X))
+
+
+class Supervised(Transformer[Model]):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

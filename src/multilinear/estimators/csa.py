@@ -1,19 +1,70 @@
-"""Concurrent Subspace Analysis as a scikit-learn transformer."""
+"""Concurrent Subspace Analysis, and its centred form MPCA, as scikit-learn transformers."""
 
 import warnings
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
-from multilinear.algebra.ranks import RankRequest
+from multilinear.algebra.ranks import RankRequest, check_ranks
 from multilinear.algebra.types import Array, Shape
-from multilinear.estimators.base import Samples, Transformer
-from multilinear.models.csa import CSAModel, fit_csa
+from multilinear.estimators.base import Invertible, Samples
+from multilinear.estimators.incremental import Incremental
+from multilinear.estimators.modewise import Modewise
+from multilinear.models.csa import CSAModel, csa_from_moments, fit_csa, reduces_one_mode
+from multilinear.models.mpca import MPCAModel, fit_mpca
+from multilinear.solvers.batches import Batches
+from multilinear.solvers.moments import WIDEST_SCATTER, Moments
+from multilinear.sources.source import Source
+
+Model = TypeVar("Model", bound=CSAModel)
 
 
-class CSA(Transformer[CSAModel]):
+class _Concurrent(Modewise[Model], Invertible[Model]):
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """The samples that cores, or flat features, stand for."""
+        cores = np.asarray(X)
+        if cores.ndim > 2 and cores.shape[1:] == self.ranks_:
+            flat = self._as_source(cores.reshape(len(cores), -1))
+            return self.model_.whole_cores().inverse_transform(flat)
+        return super().inverse_transform(X)
+
+    def _warn_if_unsettled(self, model: Model) -> Model:
+        if not model.converged:
+            message = f"The sweeps had not settled after max_iter={self.max_iter}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        return model
+
+    @property
+    def relative_error_(self) -> float:
+        """‖reconstruction - X‖ / ‖X‖ on the training samples."""
+        return self.model_.quality.relative_error
+
+    @property
+    def rms_sample_error_(self) -> float:
+        """The root of the mean, over training samples, of ‖reconstruction - sample‖²."""
+        return self.model_.quality.rms_sample_error
+
+    @property
+    def compression_ratio_(self) -> float:
+        """Numbers in the training data, over numbers in its cores and the factors."""
+        return self.model_.compression_ratio
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of sweeps."""
+        return len(self.model_.history)
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """Per sweep: each mode's `similarity` to the sweep before, and the `relative_error`."""
+        return self.model_.history_rows()
+
+
+class CSA(Incremental[CSAModel], _Concurrent[CSAModel]):
     """Concurrent Subspace Analysis: one orthonormal basis per mode, shared by all samples.
 
     It minimises the summed squared distance between each sample and its projection. Samples lie
@@ -40,15 +91,9 @@ class CSA(Transformer[CSAModel]):
         The most sweeps.
     memory : int or str, optional
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
-
-    Examples
-    --------
-    >>> images = make_faces(people=4, size=(24, 32)).images
-    >>> CSA(ranks=(8, 6)).fit(images).project(images).shape[1:]
-    (8, 6)
     """
 
-    method = "csa"
+    method_name = "csa"
 
     def __init__(
         self,
@@ -71,60 +116,78 @@ class CSA(Transformer[CSAModel]):
         self.max_iter = max_iter
         self.memory = memory
 
-    def fit(self, X: Samples, y: object = None) -> Self:
-        """Find the factors of `X`, of shape (n_samples, m_1, ..., m_n). `y` is ignored."""
-        model = fit_csa(self._as_source(X), **self._options())
-        if not model.converged:
-            message = f"The sweeps had not settled after max_iter={self.max_iter}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self._fitted_to(model, X)
+    @available_if(lambda self: reduces_one_mode(self.ranks))  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches.
 
-    def project(self, X: Samples) -> Array:
-        """The cores, as (n_samples, r_1, ..., r_n). `transform` gives the same, flat."""
-        return self._features(X).reshape(-1, *self.ranks_)
+        It exists only where `ranks` reduces a single mode, as 2DPCA does: sweeps need all the data.
+        """
+        return self._add_batch(X, y)
 
-    def inverse_transform(self, X: ArrayLike) -> Array:
-        """The samples that cores, or flat features, stand for."""
-        cores = np.asarray(X)
-        is_cores = cores.shape[1:] == self.ranks_
-        return super().inverse_transform(cores.reshape(len(cores), -1) if is_cores else X)
+    def _solve(self, source: Source, labels: Array | None) -> CSAModel:
+        return self._warn_if_unsettled(fit_csa(source, **self._options()))
+
+    def _solve_moments(self, moments: Moments) -> CSAModel:
+        return csa_from_moments(moments, **self._options())
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        (mode,) = check_ranks(() if self.ranks is None else self.ranks, shape[1:])
+        return Batches(shape[1:], (mode + 1,), keeps_samples=shape[mode + 1] > WIDEST_SCATTER)
+
+
+class MPCA(_Concurrent[MPCAModel]):
+    """Multilinear PCA: centred `CSA`, whose features come in order of usefulness.
+
+    Parameters
+    ----------
+    ranks, max_error, init, stop, tol, max_iter, memory
+        As for `CSA`.
+    n_components : int, optional
+        Keep only the first features. The reported errors include what that loses, and so may
+        exceed `max_error`.
+    order : {"variance", "fisher"}, default "variance"
+        Order by variance, or by between-class over within-class variance, which needs `y`.
+    """
+
+    method_name = "mpca"
+
+    def __init__(
+        self,
+        ranks: RankRequest | None = None,
+        *,
+        max_error: float | None = None,
+        n_components: int | None = None,
+        order: Literal["variance", "fisher"] = "variance",
+        init: Literal["auto", "identity"] = "auto",
+        stop: Literal["objective", "similarity"] = "objective",
+        tol: float | None = None,
+        max_iter: int = 100,
+        memory: int | str | None = None,
+    ) -> None:
+        self.ranks = ranks
+        self.max_error = max_error
+        self.n_components = n_components
+        self.order = order
+        self.init = init
+        self.stop = stop
+        self.tol = tol
+        self.max_iter = max_iter
+        self.memory = memory
 
     @property
-    def factors_(self) -> list[Array | None]:
-        """One (m_k, r_k) matrix per mode; None where the mode is left alone."""
-        return list(self._model.factors)
+    def order_(self) -> Array:
+        """Each feature's index in a flattened core."""
+        return self.model_.order
 
     @property
-    def ranks_(self) -> Shape:
-        """The shape of a core."""
-        return self._model.ranks
+    def scores_(self) -> Array:
+        """Each feature's variance or Fisher score, falling."""
+        return self.model_.scores
 
-    @property
-    def mean_(self) -> Array | None:
-        """The mean sample, if centred."""
-        return self._model.mean
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self.order == "fisher"
+        return tags
 
-    @property
-    def relative_error_(self) -> float:
-        """‖reconstruction - X‖ / ‖X‖ on the training samples."""
-        return self._model.quality.relative_error
-
-    @property
-    def rms_sample_error_(self) -> float:
-        """The root of the mean, over training samples, of ‖reconstruction - sample‖²."""
-        return self._model.quality.rms_sample_error
-
-    @property
-    def compression_ratio_(self) -> float:
-        """Numbers in the training data, over numbers in its cores and the factors."""
-        return self._model.compression_ratio
-
-    @property
-    def n_iter_(self) -> int:
-        """The number of sweeps."""
-        return len(self._model.history)
-
-    @property
-    def history_(self) -> list[dict[str, Any]]:
-        """Per sweep: each mode's `similarity` to the sweep before, and the `relative_error`."""
-        return self._model.history_rows()
+    def _solve(self, source: Source, labels: Array | None) -> MPCAModel:
+        return self._warn_if_unsettled(fit_mpca(source, labels, **self._options()))

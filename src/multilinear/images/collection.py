@@ -19,7 +19,7 @@ from multilinear.images.grouping import Grouping, arrange, group_name
 from multilinear.images.listing import ImageFile, list_images
 from multilinear.images.stack import Request, Stack, decode
 from multilinear.sources.memory import allocate, parse_memory
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -129,14 +129,14 @@ class ImageCollection:
             return images
         pixels = images.array
         if images.chosen is not None and not np.array_equal(images.chosen, range(len(pixels))):
-            pixels = _gathered(images, allocate(images.shape, images.dtype, self.memory // 4))
+            pixels = images.copy_to(allocate(images.shape, images.dtype, self.memory // 4))
         # Each view stays in one piece in memory; the kernels follow that layout.
         groups = pixels.reshape(-1, self._n_views, *pixels.shape[1:])
         return Source(np.moveaxis(groups, 1, -1), self.memory)
 
     def to_array(self) -> Array:
         """A new array of the stored values, in their own dtype and unscaled."""
-        return _gathered(self.source, np.empty(self.shape, self.dtype))
+        return self.source.copy_to(np.empty(self.shape, self.dtype))
 
     def group_by(self, field: str = "label") -> "ImageCollection":
         """One sample per value of `field`, with that value's images along a last mode of views.
@@ -199,7 +199,7 @@ class ImageCollection:
         samples = np.arange(source.shape[0])[key]
         if samples.ndim == 0:
             one = source.subset(samples[None])
-            return _gathered(one, np.empty(one.shape, one.dtype))[0]
+            return one.copy_to(np.empty(one.shape, one.dtype))[0]
         views = np.arange(self._n_views)
         return self._selection((samples[:, None] * len(views) + views).ravel(), self._grouping)
 
@@ -209,10 +209,6 @@ class ImageCollection:
     def __repr__(self) -> str:
         grouped = f", grouped by {self._grouping.field!r}" if self._grouping else ""
         return f"<ImageCollection of {len(self.files)} image(s){grouped}>"
-
-
-def _gathered(source: Source, out: Array) -> Array:
-    return source.map(lambda block, _: block, Blocking(), out) if out.size else out
 
 
 def load_images(

@@ -1,27 +1,29 @@
 """Concurrent Subspace Analysis: one orthonormal basis per mode, shared by all samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
-from numbers import Real
 from typing import Any, Literal
+
+import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.ranks import (
     RankRequest,
     check_max_error,
     check_ranks,
-    compression_ratio,
-    is_count,
 )
 from multilinear.algebra.types import DOUBLE, Array, DType, Factors, Shape
 from multilinear.errors import MultilinearError
+from multilinear.models.modewise import ModewiseModel
 from multilinear.models.quality import Quality
-from multilinear.models.reducer import BlockFunction, Reducer, require_consistent
+from multilinear.models.reducer import BlockFunction
 from multilinear.solvers.compact import compact_fit
-from multilinear.solvers.data import needs_double, survey
+from multilinear.solvers.moments import Moments
 from multilinear.solvers.rank_table import error_budget
+from multilinear.solvers.spectrum import Keep, spectrum_of_gram
 from multilinear.solvers.start import identity_start, sampled_start
-from multilinear.solvers.sweep import DEFAULT_TOLERANCE, Fit, StopRule, run_sweeps
+from multilinear.solvers.survey import needs_double, survey
+from multilinear.solvers.sweep import Fit, run_sweeps, stop_rule
 from multilinear.sources.source import Source
 from multilinear.sources.threads import own_cores
 
@@ -37,54 +39,24 @@ class SweepRecord:
 
 
 @dataclass(frozen=True, eq=False)
-class CSAModel(Reducer):
-    #: One (length, rank) matrix per mode; None where the mode is left alone.
-    factors: tuple[Array | None, ...]
-    mean: Array | None
+class CSAModel(ModewiseModel):
     quality: Quality
     history: tuple[SweepRecord, ...]
     converged: bool
     #: Whether the error asked for is too small for float32 results.
     always_double: bool
 
-    def __post_init__(self) -> None:
-        require_consistent(len(self.factors) == len(self.sample_shape))
-        require_consistent(self.mean is None or self.mean.shape == self.sample_shape)
-        for factor, length in zip(self.factors, self.sample_shape, strict=True):
-            require_consistent(factor is None or (factor.ndim == 2 and len(factor) == length))
-
-    @property
-    def _by_axis(self) -> Factors:
-        return {mode + 1: factor for mode, factor in enumerate(self.factors) if factor is not None}
-
-    @property
-    def ranks(self) -> Shape:
-        """The shape of a reduced sample."""
-        return kernels.projected_shape((1, *self.sample_shape), self._by_axis)[1:]
-
-    @property
-    def n_features(self) -> int:
-        return prod(self.ranks)
-
     @property
     def compression_ratio(self) -> float:
-        return compression_ratio((self.quality.n_samples, *self.sample_shape), self._by_axis)
+        count = self.quality.n_samples
+        stored = count * self.n_features + sum(factor.size for factor in self.by_axis.values())
+        return self.quality.n_elements / stored
 
     def precision(self, stored: DType) -> DType:
         return DOUBLE if self.always_double else super().precision(stored)
 
-    def encoder(self, dtype: DType) -> BlockFunction:
-        factors = kernels.factors_as(self._by_axis, dtype)
-        mean = None if self.mean is None else self.mean.astype(dtype)
-
-        def encode(block: Array) -> Array:
-            cores = kernels.project(block, factors, dtype, kernels.for_each_sample(mean, block))[0]
-            return cores.reshape(len(block), -1)
-
-        return encode
-
     def decoder(self, dtype: DType) -> BlockFunction:
-        factors, ranks = kernels.transposed(kernels.factors_as(self._by_axis, dtype)), self.ranks
+        factors, ranks = kernels.transposed(kernels.factors_as(self.by_axis, dtype)), self.ranks
         mean = None if self.mean is None else self.mean.astype(dtype)
 
         def decode(features: Array) -> Array:
@@ -147,15 +119,29 @@ def fit_csa(
         else:
             begin = identity_start if init == "identity" else sampled_start
             fit = run_sweeps(data, begin(data, {mode + 1: r for mode, r in by_mode.items()}), rule)
-        quality = Quality(
-            fit.squared_error,
-            surveyed.uncentred_energy,
-            source.shape[0],
-            prod(source.shape),
-            surveyed.full_range,
-        )
+        quality = Quality.of(surveyed, fit.squared_error)
+    return _model(sample_shape, fit, data.mean, quality, needs_double(max_error))
 
-    axes = range(1, len(source.shape))
+
+def reduces_one_mode(ranks: RankRequest | None) -> bool:
+    listed = ranks if isinstance(ranks, Sequence | np.ndarray) else []
+    return sum(rank is not None for rank in listed) == 1
+
+
+def csa_from_moments(moments: Moments, *, ranks: RankRequest, center: bool, **_: Any) -> CSAModel:
+    """With one mode reduced, CSA is the leading eigenvectors of that mode's scatter."""
+    ((mode, rank),) = check_ranks(ranks, moments.sample_shape).items()
+    mean, scatter = moments.means[0], moments.scatter
+    if not center:
+        scatter = scatter + moments.n_samples * moments.scatter_of(moments.means)
+    found = spectrum_of_gram(scatter, Keep(rank))
+    fit = Fit.outright(mode + 1, found.vectors, found.discarded)
+    quality = Quality.of_moments(moments, found.discarded)
+    return _model(moments.sample_shape, fit, mean if center else None, quality, False)
+
+
+def _model(shape: Shape, fit: Fit, mean: Array | None, quality: Quality, double: bool) -> CSAModel:
+    axes = range(1, len(shape) + 1)
     history = tuple(
         SweepRecord(
             tuple(sweep.similarity.get(axis, 1.0) for axis in axes),
@@ -164,17 +150,4 @@ def fit_csa(
         for sweep in fit.history
     )
     factors = tuple(fit.factors.get(axis) for axis in axes)
-    return CSAModel(
-        sample_shape, factors, data.mean, quality, history, fit.converged, needs_double(max_error)
-    )
-
-
-def stop_rule(stop: Literal["objective", "similarity"], tol: float | None, limit: int) -> StopRule:
-    """Check the options that end a fit."""
-    if stop not in DEFAULT_TOLERANCE:
-        raise MultilinearError(f"stop must be 'objective' or 'similarity', not {stop!r}.")
-    if tol is not None and not (isinstance(tol, Real) and 0 <= tol < 1):
-        raise MultilinearError(f"tol must be at least 0 and under 1, not {tol!r}.")
-    if not is_count(limit):
-        raise MultilinearError(f"max_iter must be a whole number of 1 or more, not {limit!r}.")
-    return StopRule(stop, DEFAULT_TOLERANCE[stop] if tol is None else tol, limit)
+    return CSAModel(shape, factors, mean, quality, history, fit.converged, double)

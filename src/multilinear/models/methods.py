@@ -1,17 +1,19 @@
-"""The methods by name, as commands and model files know them."""
+"""The model class for each method name in a model file."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from multilinear.models.csa import CSAModel
+from multilinear.models.lda import LDAModel
+from multilinear.models.mlda import MLDAModel
+from multilinear.models.mpca import MPCAModel
+from multilinear.models.pca import PCAModel
+from multilinear.models.selection import SelectionModel
+from multilinear.models.tucker import TuckerModel
 
-from multilinear.models.csa import CSAModel, fit_csa
-
-
-@dataclass(frozen=True)
-class Method:
-    model: type
-    #: Called with a source and the options.
-    fit: Callable[..., Any]
-
-
-METHODS = {"csa": Method(CSAModel, fit_csa)}
+MODELS: dict[str, type] = {
+    "csa": CSAModel,
+    "mpca": MPCAModel,
+    "pca": PCAModel,
+    "lda": LDAModel,
+    "mlda": MLDAModel,
+    "select": SelectionModel,
+    "tucker": TuckerModel,
+}

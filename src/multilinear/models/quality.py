@@ -1,7 +1,10 @@
 """One squared error, in each of the units that people quote."""
 
 from dataclasses import dataclass
-from math import inf, log10, sqrt
+from math import inf, log10, prod, sqrt
+
+from multilinear.solvers.moments import Moments
+from multilinear.solvers.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,17 @@ class Quality:
     n_elements: int
     #: 255 or 65535 for 8- and 16-bit data; otherwise the maximum minus the minimum.
     full_range: float
+
+    @classmethod
+    def of(cls, surveyed: Survey, squared_error: float) -> "Quality":
+        shape, span = surveyed.data.shape, surveyed.high - surveyed.low
+        return cls(squared_error, surveyed.uncentred_energy, shape[0], prod(shape), span)
+
+    @classmethod
+    def of_moments(cls, moments: Moments, squared_error: float) -> "Quality":
+        count, span = moments.n_samples, moments.high - moments.low
+        elements = count * prod(moments.sample_shape)
+        return cls(squared_error, moments.uncentred_energy, count, elements, span)
 
     @property
     def relative_error(self) -> float:

@@ -13,7 +13,7 @@ from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.models.quality import Quality
-from multilinear.solvers.data import require_finite, survey
+from multilinear.solvers.survey import require_finite, survey
 from multilinear.sources.progress import stage
 from multilinear.sources.source import Blocking, Source
 
@@ -38,9 +38,12 @@ class Reducer(ABC):
     def encoder(self, dtype: DType) -> BlockFunction:
         """(n, *sample_shape) -> (n, n_features)."""
 
-    @abstractmethod
     def decoder(self, dtype: DType) -> BlockFunction:
         """(n, n_features) -> (n, *sample_shape)."""
+        raise MultilinearError(
+            "This model keeps what tells classes apart, not what samples look like, so it cannot "
+            "reconstruct them. Fit csa, mpca or pca for that."
+        )
 
     @abstractmethod
     def summary(self) -> dict[str, Any]:
@@ -52,7 +55,7 @@ class Reducer(ABC):
 
     def transform(self, source: Source, out: Array | None = None) -> Array:
         """The features of every sample, as (n_samples, n_features)."""
-        self.check_samples(source.shape)
+        check_samples(source.shape, self.sample_shape)
         dtype = self.precision(source.dtype)
         with stage("Reducing"):
             return self._apply(self.encoder(dtype), source, (self.n_features,), dtype, out)
@@ -71,7 +74,7 @@ class Reducer(ABC):
 
         `write(block, samples)` stores a block and returns it as stored, rounding included.
         """
-        self.check_samples(source.shape)
+        check_samples(source.shape, self.sample_shape)
         dtype = self.precision(source.dtype)
         encode, decode = self.encoder(dtype), self.decoder(dtype)
         surveyed = survey(source)
@@ -84,17 +87,20 @@ class Reducer(ABC):
 
         with stage("Reconstructing"):
             lost, energy = source.reduce(errors, self._blocking(source, self.sample_shape))
-        count = source.shape[0]
-        return Quality(float(lost), float(energy), count, prod(source.shape), surveyed.full_range)
+        data.known_energy = float(energy)
+        return Quality.of(surveyed, float(lost))
 
-    def check_samples(self, shape: Shape) -> None:
-        """Refuse a collection whose samples are not of the fitted shape."""
-        if shape[1:] != self.sample_shape:
-            hint = " For a single sample, add a first axis." if shape == self.sample_shape else ""
-            raise MultilinearError(
-                f"The model was fitted on samples of shape {self.sample_shape}, but these have "
-                f"shape {shape[1:]}.{hint}"
-            )
+    def residuals(self, source: Source) -> Array:
+        """Each sample's distance from its reconstruction."""
+        check_samples(source.shape, self.sample_shape)
+        dtype = self.precision(source.dtype)
+        encode, decode = self.encoder(dtype), self.decoder(dtype)
+
+        def distances(block: Array) -> Array:
+            difference = (decode(encode(block)) - block).reshape(len(block), -1)
+            return np.asarray(np.sqrt(np.square(difference, dtype=float).sum(axis=1)))
+
+        return self._apply(distances, source, (), dtype, None)
 
     def _blocking(self, source: Source, result_shape: Shape) -> Blocking:
         stored, widest = prod(source.shape[1:]), max(prod(source.shape[1:]), prod(result_shape))
@@ -111,6 +117,16 @@ class Reducer(ABC):
         if out is None:
             out = np.empty((source.shape[0], *shape), dtype)
         return source.map(checked, self._blocking(source, shape), out)
+
+
+def check_samples(shape: Shape, fitted: Shape) -> None:
+    """Refuse a collection whose samples are not of the fitted shape."""
+    if shape[1:] != fitted:
+        hint = " For a single sample, add a first axis." if shape == fitted else ""
+        raise MultilinearError(
+            f"The model was fitted on samples of shape {fitted}, but these have "
+            f"shape {shape[1:]}.{hint}"
+        )
 
 
 def require_consistent(condition: bool) -> None:

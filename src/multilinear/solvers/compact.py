@@ -9,15 +9,13 @@ from multilinear.algebra.eigen import orthonormal
 from multilinear.algebra.ranks import stored_numbers
 from multilinear.algebra.types import Array, Factors
 from multilinear.solvers.data import Data
-from multilinear.solvers.rank_table import RankTable, cheapest, rank_table
+from multilinear.solvers.rank_table import THOROUGH_UP_TO, RankTable, cheapest, rank_table
 from multilinear.solvers.spectrum import Keep, leading
 from multilinear.solvers.start import sampled_fibres
-from multilinear.solvers.sweep import Fit, Sweep
+from multilinear.solvers.sweep import Fit
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
 
-#: Up to this many elements, sweeps are cheap enough to spend on long shots and tiny savings.
-THOROUGH_UP_TO = 1_000_000
 #: On more data, another fit must promise to save this share of the size.
 WORTH_A_TRY = 0.003
 
@@ -38,7 +36,7 @@ def compact_fit(data: Data, budget: float, refine: Callable[[Factors], Fit]) -> 
     with stage("Choosing ranks"):
         for fibres in (6000, None):
             bases, fewest = _candidate_bases(data, share, fibres)
-            table = rank_table(data, bases, fewest)
+            table = rank_table(data, bases, fewest, budget)
             if table.errors.min() <= budget:
                 break
     table = _with_modes_left_alone(table, data)
@@ -76,10 +74,7 @@ def _single_mode(data: Data, share: float) -> Fit | None:
     found = leading(Unfolding(data, (1,)), Keep(lose_share=share))
     if len(found.values) == data.shape[1]:
         return None
-    factors = {1: found.vectors}
-    similarity = float(np.abs(found.vectors.diagonal()).mean())
-    sweep = Sweep({1: similarity}, data.lost_energy(factors, found.discarded))
-    return Fit(factors, (sweep,), converged=True)
+    return Fit.outright(1, found.vectors, data.lost_energy({1: found.vectors}, found.discarded))
 
 
 def _candidate_bases(

@@ -1,22 +1,22 @@
 """A source as the solvers see it: finite numbers, perhaps centred, at a working precision."""
 
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
-from multilinear.errors import MultilinearError
-from multilinear.sources.progress import stage
 from multilinear.sources.source import Blocking, Source
 
-#: Largest magnitudes between which squares, and their sums, keep full precision.
-SAFE_MAGNITUDES = {SINGLE: (1e-10, 1e12), DOUBLE: (1e-70, 1e70)}
 #: Below this share of the energy, rounding shows in "total minus kept". On flat backgrounds,
 #: float32 products round the same way every time, which biases the kept energy by some 3e-7.
 SUBTRACTION_FLOOR = {SINGLE: 4e-3, DOUBLE: 1e-8}
+
+
+def sample_axes(shape: Shape) -> Shape:
+    """Every axis of a collection but the first."""
+    return tuple(range(1, len(shape)))
 
 
 @dataclass
@@ -25,14 +25,17 @@ class Data:
 
     source: Source
     dtype: DType
-    #: Of one sample's shape.
+    #: Of one sample's shape or, with `groups`, a stack of one such mean per group.
     mean: Array | None = None
+    #: The index of each sample's group.
+    groups: Array | None = None
     #: The sum of squares, once some pass has measured it.
     known_energy: float | None = None
 
     def __post_init__(self) -> None:
-        mean = self.mean
-        self._shift = None if mean is None else np.broadcast_to(mean.astype(self.dtype), self.shape)
+        self._shift = None if self.mean is None else np.asarray(self.mean, self.dtype)
+        if self._shift is not None and self.groups is None:
+            self._shift = np.broadcast_to(self._shift, self.shape)
 
     @property
     def shape(self) -> Shape:
@@ -58,7 +61,11 @@ class Data:
 
     def shift(self, tile: Tile) -> Array | None:
         """The part of the mean that belongs to `tile`."""
-        return None if self._shift is None else self._shift[tile]
+        if self._shift is None:
+            return None
+        if self.groups is None:
+            return self._shift[tile]
+        return np.asarray(self._shift[(slice(None), *tile[1:])][self.groups[tile[0]]])
 
     def read(
         self, block: Array, tile: Tile, factors: Factors, *, measure: bool = False
@@ -69,7 +76,8 @@ class Data:
     def blocking(self, factors: Factors, whole: Shape = (), size: int = CACHE_ELEMENTS) -> Blocking:
         """Blocks that hold about `size` elements once the first of `factors` has shrunk them."""
         shrink = 1.0
-        if factors:
+        # Group means are gathered for a whole block, so such blocks stay small.
+        if factors and self.groups is None:
             length, rank = factors[kernels.contraction_order(self.shape, factors)[0]].shape
             shrink = length / rank
         return Blocking({*whole, *factors}, size, shrink)
@@ -120,92 +128,3 @@ class Data:
     def lost_energy(self, factors: Factors, estimate: float) -> float:
         """`estimate`, a difference of energies, or the measured residual if that is noise."""
         return estimate if self.can_subtract(estimate) else self.residual(factors)
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Data that is known to be finite, with the full range that PSNR refers to."""
-
-    data: Data
-    full_range: float
-
-    @property
-    def uncentred_energy(self) -> float:
-        """What relative errors refer to, so that centred and plain fits compare."""
-        data = self.data
-        offset = 0.0 if data.mean is None else data.shape[0] * kernels.sum_of_squares(data.mean)
-        return data.energy + offset
-
-
-def survey(source: Source, *, center: bool = False, max_error: float | None = None) -> Survey:
-    """Check the values, choose the precision and, if asked, find the mean sample."""
-    dtype = DOUBLE if needs_double(max_error) else kernels.working_dtype(source.dtype)
-    if source.dtype.kind == "u" and source.dtype.itemsize <= 2:
-        full_range = float(np.iinfo(source.dtype).max)
-    else:
-        low, high = value_range(source)
-        full_range, largest = high - low, max(abs(low), abs(high))
-        if largest and not SAFE_MAGNITUDES[dtype][0] <= largest <= SAFE_MAGNITUDES[dtype][1]:
-            dtype, (smallest_safe, largest_safe) = DOUBLE, SAFE_MAGNITUDES[DOUBLE]
-            if not smallest_safe <= largest <= largest_safe:
-                raise MultilinearError(
-                    f"The largest magnitude in the data is {largest:.3g}; it must lie between "
-                    f"{smallest_safe:g} and {largest_safe:g}. Rescale the data."
-                )
-    return Survey(Data(source, dtype, mean_sample(source) if center else None), full_range)
-
-
-def needs_double(max_error: float | None) -> bool:
-    """Whether float32's rounding would take up a visible part of `max_error`."""
-    return max_error is not None and max_error < 1e-3
-
-
-def require_finite(block: Array, tile: Tile) -> None:
-    """Raise, with the position in the whole array, if `block` holds NaN or infinity."""
-    if block.dtype.kind != "f" or np.isfinite(block).all():
-        return
-    local = np.unravel_index(np.argmin(np.isfinite(block)), block.shape)
-    position = tuple(int(index + (cut.start or 0)) for index, cut in zip(local, tile, strict=True))
-    kind = "NaN" if np.isnan(block[local]) else "infinity"
-    raise MultilinearError(
-        f"The data contains {kind} at position {position}. Remove or fill such values first."
-    )
-
-
-def value_range(source: Source) -> tuple[float, float]:
-    """The least and the greatest value, which must be finite."""
-
-    def extremes(block: Array, tile: Tile) -> tuple[float, float]:
-        low, high = float(block.min()), float(block.max())
-        if not np.isfinite(high - low):
-            require_finite(block, tile)
-        return low, high
-
-    found: list[tuple[float, float]] = []
-    with stage("Checking values"):
-        source.scan(extremes, Blocking(), found.append)
-    return min(low for low, _ in found), max(high for _, high in found)
-
-
-def mean_sample(source: Source) -> Array:
-    """The float64 mean over axis 0."""
-    count, *sample_shape = source.shape
-    width = prod(sample_shape)
-    # Float32 adds up to 65,000 bytes exactly.
-    dtype = SINGLE if source.dtype.itemsize == 1 else DOUBLE
-
-    def total(block: Array, _: Tile) -> tuple[Array]:
-        sums = np.empty(sample_shape, dtype)
-        for piece_tile, piece in kernels.cast_pieces(block, dtype, None, (0,)):
-            column_sums = np.ones(len(piece), dtype) @ piece.reshape(len(piece), -1)
-            sums[piece_tile[1:]] = column_sums.reshape(piece.shape[1:])
-        return (sums,)
-
-    size = min(max(CACHE_ELEMENTS, 32 * width), 60_000 * width)
-    blocking = Blocking(range(1, len(source.shape)), max(1, size // 8), shrink=8)
-    with stage("Finding the mean"):
-        sums = source.reduce(total, blocking)[0]
-    # Laid out like the samples, so that subtracting it reads both in order.
-    mean = np.empty_like(source.array[0], DOUBLE, subok=False)
-    np.divide(sums, count, out=mean)
-    return mean

@@ -11,6 +11,8 @@ from multilinear.algebra.ranks import stored_numbers, truncation_errors
 from multilinear.algebra.types import DOUBLE, Array, Factors, Shape, Tile
 from multilinear.solvers.data import Data
 
+#: Up to this many elements, fits are cheap enough to spend on long shots and tiny savings.
+THOROUGH_UP_TO = 1_000_000
 #: Beyond this many choices, neighbouring ranks are merged.
 MAX_CHOICES = 400_000
 
@@ -42,10 +44,11 @@ def cheapest(cost: Array, allowed: Array) -> int | None:
     return int(np.where(allowed, cost, np.inf).argmin()) if allowed.any() else None
 
 
-def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int]) -> RankTable:
+def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: float) -> RankTable:
     """What cutting `data`, contracted with `bases`, loses at each ranks from `fewest` up.
 
-    Energy outside the bases counts as lost. Axes that are not in `fewest` are never cut.
+    Energy outside the bases counts as lost. Axes that are not in `fewest` are never cut. The
+    errors are precise enough to be compared with `budget`.
     """
     shape = kernels.projected_shape(data.shape, bases)
     ranks = _candidates({axis: (fewest[axis], shape[axis]) for axis in sorted(fewest)})
@@ -55,6 +58,9 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int]) -> RankTab
         ]
         for axis, edges in ranks.items()
     }
+    merged = [
+        axis for axis, edges in ranks.items() if len(edges) < shape[axis] or axis not in bases
+    ]
     uncut = tuple(axis for axis in range(len(shape)) if axis not in ranks)
     working = kernels.factors_as(bases, data.dtype)
 
@@ -62,10 +68,14 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int]) -> RankTab
         squares = np.square(data.read(block, tile, working)[0])
         if uncut:
             squares = squares.sum(axis=uncut, keepdims=True, dtype=DOUBLE)
-        return (kernels.contract(squares, {axis: bins[axis][tile[axis]] for axis in bins}),)
+        return (kernels.contract(squares, {axis: bins[axis][tile[axis]] for axis in merged}),)
 
     energy = data.source.reduce(binned_energy, data.blocking(bases))[0].squeeze(uncut)
-    outside = data.lost_energy(bases, data.energy - energy.sum()) if bases else 0.0
+    outside = 0.0
+    if bases and data.can_subtract(10 * budget):
+        outside = max(0.0, data.energy - energy.sum())
+    elif bases:
+        outside = data.residual(bases)
     return RankTable(ranks, outside + truncation_errors(energy))
 
 

@@ -14,7 +14,8 @@ from multilinear.errors import MultilinearError
 from multilinear.solvers.unfolding import Unfolding
 
 #: A float64 Gram matrix gives good directions for eigenvalues above this share of its largest.
-DOUBLE_RESOLUTION = 1e-7
+#: Cutting there leaks 1e-16 / sqrt(share) of the norm, so the finest requests cut higher.
+DOUBLE_RESOLUTION, FINEST_RESOLUTION = 1e-7, 1e-4
 #: Singular values under 1e-14 of the largest are rounding, whatever the method.
 NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
@@ -40,10 +41,17 @@ ROUGH = Accuracy(0.3, 2e-8)
 
 @dataclass(frozen=True)
 class Keep:
-    """Keep `rank` directions, or the fewest that lose at most `lose_share` of the energy."""
+    """Keep `rank` directions, or the fewest that lose at most `lose_share` of the energy.
+
+    With a rank, a share of 0 says that nothing should be lost.
+    """
 
     rank: int | None = None
-    lose_share: float = 0.0
+    lose_share: float = 1.0
+
+    @property
+    def resolution(self) -> float:
+        return FINEST_RESOLUTION if self.lose_share < 1e-20 else DOUBLE_RESOLUTION
 
     def count(self, values: Array, energy: float) -> int:
         """How many of the falling `values`, a whole spectrum, to keep."""
@@ -75,17 +83,25 @@ def leading(
     if matrix.width <= max(matrix.height, ALWAYS_DIRECT):
         found, _ = _short_side(matrix, keep, accuracy, start)
         return replace(found, vectors=eigen.fix_signs(np.array(found.vectors, order="C")))
-    rank = keep.rank
-    reachable = keep if rank is None else Keep(min(rank, matrix.height))
-    found, other_side = _short_side(matrix.transposed(), reachable, accuracy, None)
+    found, vectors = both_sides(matrix.transposed(), keep, accuracy)
+    return replace(found, vectors=eigen.fix_signs(vectors), gram=None, further=None)
+
+
+def both_sides(tall: Unfolding, keep: Keep, accuracy: Accuracy = EXACT) -> tuple[Spectrum, Array]:
+    """The right singular vectors of a matrix that is no wider than high, and the left ones.
+
+    The left ones go on to `keep.rank` even where the matrix has no more to give.
+    """
+    # Centring takes one dimension from the samples.
+    limit = max(1, tall.width - (tall.axes == (0,) and tall.data.mean is not None))
+    reachable = keep if keep.rank is None else replace(keep, rank=min(keep.rank, limit))
+    found, tall = _short_side(tall, reachable, accuracy, None)
     # Unit columns, so that a float32 Gram matrix of them cannot overflow or vanish.
     norms = np.sqrt(np.where(found.values > 0, found.values, 1))
-    vectors, values = other_side.times(found.vectors / norms), found.values
-    if rank is not None and rank > len(values):
-        extra = rank - len(values)
-        vectors, values = np.pad(vectors, ((0, 0), (0, extra))), np.pad(values, (0, extra))
-    vectors = eigen.fix_signs(eigen.orthonormal(vectors))
-    return replace(found, values=values, vectors=vectors, gram=None)
+    left = eigen.orthonormal(tall.times(found.vectors / norms))
+    rank = keep.rank or len(norms)
+    values = np.pad(found.values, (0, rank - len(norms)))
+    return replace(found, values=values), eigen.completed(left, rank)
 
 
 def _short_side(
@@ -133,6 +149,16 @@ def _by_gram(matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | N
         if len(values) < len(gram):
             values, vectors = eigen.all_eigenpairs(gram)
         values, vectors = _resolve_tail(matrix, values.copy(), vectors.copy(), keep, energy)
+    return _cut(gram, values, vectors, keep, energy)
+
+
+def spectrum_of_gram(gram: Array, keep: Keep) -> Spectrum:
+    """As `leading`, where the Gram matrix is all that is left of the data."""
+    values, vectors = eigen.all_eigenpairs(gram)
+    return _cut(gram, values, eigen.fix_signs(vectors.copy()), keep, float(gram.trace()))
+
+
+def _cut(gram: Array, values: Array, vectors: Array, keep: Keep, energy: float) -> Spectrum:
     rank = keep.count(values, energy)
     complete = len(values) == len(gram)
     rest = values[rank:].sum() if complete else gram.trace() - values[:rank].sum()
@@ -143,7 +169,7 @@ def _by_gram(matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | N
 
 def _reaches_below(values: Array, keep: Keep, energy: float, top: float) -> bool:
     """Whether the request depends on values too small for a Gram matrix that peaks at `top`."""
-    floor = DOUBLE_RESOLUTION * top
+    floor = keep.resolution * top
     if keep.rank is None and keep.lose_share * energy < floor:
         return bool(values[-1] < floor)
     return bool(values[keep.count(values, energy) - 1] < floor)
@@ -159,7 +185,7 @@ def _resolve_tail(
     """
     top = values[0]
     while top > NEGLIGIBLE * values[0] and _reaches_below(values, keep, energy, top):
-        first = int(np.argmax(values < DOUBLE_RESOLUTION * top))
+        first = int(np.argmax(values < keep.resolution * top))
         values[first:], rotation = eigen.all_eigenpairs(matrix.gram(vectors[:, first:])[0])
         vectors[:, first:] = vectors[:, first:] @ np.ascontiguousarray(rotation)
         top = values[first]

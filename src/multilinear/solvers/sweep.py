@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from math import prod
+from numbers import Real
 from typing import Literal
 
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.ranks import is_count
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, Factors
+from multilinear.errors import MultilinearError
 from multilinear.solvers import forecast
 from multilinear.solvers.data import Data
 from multilinear.solvers.spectrum import EXACT, SUBSPACE, Accuracy, Keep, Spectrum, leading
@@ -48,9 +51,26 @@ class Fit:
     history: tuple[Sweep, ...]
     converged: bool
 
+    @classmethod
+    def outright(cls, axis: int, factor: Array, squared_error: float) -> "Fit":
+        """A single factor, as one sweep from the identity would have found it."""
+        sweep = Sweep({axis: _similarity(factor, np.eye(*factor.shape))}, squared_error)
+        return cls({axis: factor}, (sweep,), converged=True)
+
     @property
     def squared_error(self) -> float:
         return self.history[-1].squared_error
+
+
+def stop_rule(stop: Literal["objective", "similarity"], tol: float | None, limit: int) -> StopRule:
+    """Check the options that end a fit."""
+    if stop not in DEFAULT_TOLERANCE:
+        raise MultilinearError(f"stop must be 'objective' or 'similarity', not {stop!r}.")
+    if tol is not None and not (isinstance(tol, Real) and 0 <= tol < 1):
+        raise MultilinearError(f"tol must be at least 0 and under 1, not {tol!r}.")
+    if not is_count(limit):
+        raise MultilinearError(f"max_iter must be a whole number of 1 or more, not {limit!r}.")
+    return StopRule(stop, DEFAULT_TOLERANCE[stop] if tol is None else tol, limit)
 
 
 def run_sweeps(data: Data, start: Factors, stop: StopRule) -> Fit:
@@ -66,7 +86,7 @@ def run_sweeps(data: Data, start: Factors, stop: StopRule) -> Fit:
     for number in range(1, stop.max_iter + 1):
         previous = dict(factors)
         with stage(f"Sweep {number}"):
-            spectra = _sweep(data, factors, SUBSPACE if loose else EXACT)
+            spectra = sweep_once(data, factors, SUBSPACE if loose else EXACT)
             kept = [found.energy - found.discarded for found in spectra.values()]
             error = _squared_error(data, factors, data.energy - kept[-1])
             if history:
@@ -89,7 +109,9 @@ def run_sweeps(data: Data, start: Factors, stop: StopRule) -> Fit:
     return Fit(factors, tuple(history), converged=False)
 
 
-def _sweep(data: Data, factors: dict[int, Array], accuracy: Accuracy) -> dict[int, Spectrum]:
+def sweep_once(
+    data: Data, factors: dict[int, Array], accuracy: Accuracy = EXACT
+) -> dict[int, Spectrum]:
     """Replace each of `factors`, in place, by the best one given the others."""
     axes = sorted(factors)
     spectra = {}

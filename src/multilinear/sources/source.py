@@ -11,7 +11,13 @@ from numpy.typing import ArrayLike
 from multilinear.algebra.tiles import CACHE_ELEMENTS, tiles
 from multilinear.algebra.types import DOUBLE, Array, DType, Shape, Tile
 from multilinear.errors import MultilinearError
-from multilinear.sources.memory import DEFAULT_MEMORY, allocate, release_pages, shared_mapping
+from multilinear.sources.memory import (
+    DEFAULT_MEMORY,
+    allocate,
+    parse_memory,
+    release_pages,
+    shared_mapping,
+)
 from multilinear.sources.threads import own_cores, run_all
 
 Result = TypeVar("Result")
@@ -59,6 +65,13 @@ class Source:
     def cache_bytes(self) -> int:
         """The most that a solver should hold of data that it could also recompute."""
         return min(100_000_000, self.memory // 4)
+
+    def within(self, memory: int | str | None) -> "Source":
+        """The same data under another budget, if one is given."""
+        return self if memory is None else replace(self, memory=parse_memory(memory))
+
+    def copy_to(self, out: Array) -> Array:
+        return self.map(lambda block, _: block, Blocking(), out) if out.size else out
 
     def subset(self, indices: Array) -> "Source":
         """The samples at `indices`, still unread."""

@@ -10,7 +10,8 @@ import numpy as np
 from multilinear.algebra.types import Array
 from multilinear.errors import FileFormatError
 from multilinear.images.collection import Preparation
-from multilinear.models.methods import METHODS
+from multilinear.models.methods import MODELS
+from multilinear.models.reducer import Reducer
 from multilinear.storage.container import read_container, write_container
 
 FORMAT_VERSION = 1
@@ -52,6 +53,14 @@ def save_model(path: str | os.PathLike[str], saved: Saved[Any]) -> None:
     write_container(path, document.decode(), arrays)
 
 
+def load_reducer(path: str | os.PathLike[str]) -> Saved[Reducer]:
+    """A model that can be applied to new samples."""
+    saved = load_model(path)
+    if not isinstance(saved.model, Reducer):
+        raise FileFormatError(f"{path} holds one decomposed tensor, not a model for new samples.")
+    return saved
+
+
 def load_model(path: str | os.PathLike[str]) -> Saved[Any]:
     document, arrays = read_container(path)
 
@@ -62,12 +71,12 @@ def load_model(path: str | os.PathLike[str]) -> Saved[Any]:
 
     try:
         head = msgspec.json.decode(document, type=_Head)
-        if head.format_version > FORMAT_VERSION or head.method not in METHODS:
+        if head.format_version > FORMAT_VERSION or head.method not in MODELS:
             raise FileFormatError(
                 f"{path} holds a {head.method!r} model in format version {head.format_version}, "
                 "which is newer than this release can read. Upgrade multilinear."
             )
-        schema: Any = Saved.__class_getitem__(METHODS[head.method].model)  # type: ignore[attr-defined]
+        schema: Any = Saved.__class_getitem__(MODELS[head.method])  # type: ignore[attr-defined]
         saved: Saved[Any] = msgspec.json.decode(document, type=schema, dec_hook=decode)
     except msgspec.DecodeError as error:
         raise FileFormatError(f"{path} is not a valid model: {error}.") from error

@@ -1,0 +1,95 @@
+"""HOSVD and Tucker beside pyttb and TensorLy. Each contender returns (core, factors)."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.case import Case
+
+
+def ours(name, **options):
+    import multilinear
+
+    decompose = getattr(multilinear, name)
+    return lambda x: tuple(decompose(x, **options))
+
+
+def from_transposed(found):
+    return found.core.data.T, found.factor_matrices[::-1]
+
+
+def pyttb_hosvd(ranks=None, max_error=0):
+    from pyttb import hosvd, tensor
+
+    def decompose(x):
+        # The transpose is column-major already, and short modes first make the cheapest order.
+        order, reverse = np.argsort(x.T.shape), ranks and list(ranks[::-1])
+        data = tensor(x.T.astype(float), copy=False)
+        return from_transposed(hosvd(data, max_error, 0, order, ranks=reverse))
+
+    return decompose
+
+
+def pyttb_tucker(ranks):
+    from pyttb import tensor, tucker_als
+
+    def decompose(x):
+        np.random.seed(0)
+        data = tensor(x.T.astype(float), copy=False)
+        return from_transposed(tucker_als(data, ranks[::-1], stoptol=1e-5, printitn=0)[0])
+
+    return decompose
+
+
+def tensorly_tucker(ranks, dtype=np.float32, **options):
+    from tensorly.decomposition import tucker
+
+    return lambda x: tuple(tucker(x.astype(dtype), ranks, init="random", random_state=0, **options))
+
+
+def measure(x, result):
+    core, factors = result
+    lost = total = 0.0
+    for rows in np.array_split(np.arange(len(x)), max(1, min(len(x), x.size // 10**7))):
+        block, restored = x[rows].astype(float), core.astype(float)
+        for factor in (factors[0][rows], *factors[1:]):
+            restored = np.tensordot(restored, factor, (0, 1))
+        lost, total = lost + np.sum((block - restored) ** 2), total + np.vdot(block, block)
+    return float(np.sqrt(lost / total)), core.size + sum(factor.size for factor in factors)
+
+
+def hosvd_case(data, ranks=None, max_error=None):
+    request = {"ranks": ranks} if ranks else {"max_error": max_error}
+    contenders = {
+        "multilinear": partial(ours, "hosvd", **request),
+        "pyttb": partial(pyttb_hosvd, **request),
+    }
+    if ranks:
+        contenders["TensorLy, 1 sweep"] = partial(tensorly_tucker, ranks, n_iter_max=1)
+    name = f"hosvd {data} {'x'.join(map(str, ranks)) if ranks else max_error}"
+    return Case(name, data, contenders, measure, 5, "pyttb")
+
+
+def tucker_case(data, ranks):
+    contenders = {
+        "multilinear": partial(ours, "tucker", ranks=ranks),
+        "pyttb": partial(pyttb_tucker, ranks),
+        "TensorLy": partial(tensorly_tucker, ranks, tol=1e-5),
+    }
+    return Case(f"tucker {data} {'x'.join(map(str, ranks))}", data, contenders, measure, 5, "pyttb")
+
+
+RANKS = {
+    "orl": (100, 30, 30),
+    "pines": (40, 40, 15),
+    "wide": (60, 30, 30),
+    "tall": (30, 8, 8),
+    "small": (20, 10, 8),
+}
+CASES = [
+    *(hosvd_case(data, ranks) for data, ranks in RANKS.items()),
+    hosvd_case("orl", max_error=0.1),
+    hosvd_case("pines", max_error=0.03),
+    hosvd_case("wide", max_error=0.1),
+    *(tucker_case(data, ranks) for data, ranks in RANKS.items()),
+]

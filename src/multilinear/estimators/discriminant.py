@@ -1,0 +1,160 @@
+"""Discriminant analysis, of whole samples and mode by mode."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.extmath import softmax
+
+from multilinear.algebra.ranks import RankRequest
+from multilinear.algebra.types import Array, Shape
+from multilinear.estimators.base import Samples, Supervised
+from multilinear.estimators.incremental import Incremental
+from multilinear.estimators.modewise import Modewise
+from multilinear.models.lda import LDAModel, Shrinkage, fit_lda, lda_from_moments
+from multilinear.models.mlda import MLDAModel, fit_mlda
+from multilinear.solvers.batches import Batches
+from multilinear.solvers.data import sample_axes
+from multilinear.solvers.moments import Moments, suits_moments
+from multilinear.sources.source import Source
+
+
+class LDA(ClassifierMixin, Incremental[LDAModel], Supervised[LDAModel]):  # type: ignore[misc]
+    """Linear discriminant analysis, as a transformer and a classifier. On faces, Fisherfaces.
+
+    It is sound with fewer samples than pixels: it then works on the principal components, and
+    shrinks the within-class scatter toward a multiple of the identity. With more samples than
+    features it shrinks toward the scatter's diagonal, so that units do not matter.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The features that `transform` gives; at most, and by default, one fewer than the
+        classes. `predict` always uses them all.
+    shrinkage : "auto" or float from 0 to 1, default "auto"
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    """
+
+    method_name = "lda"
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        shrinkage: Shrinkage = "auto",
+        memory: int | str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.memory = memory
+
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None, classes: object = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches.
+
+        New classes may turn up in any batch, so `classes` is not needed.
+        """
+        return self._add_batch(X, y)
+
+    def predict(self, X: Samples) -> Array:
+        """The most probable class of each sample."""
+        best = self._log_odds(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def predict_proba(self, X: Samples) -> Array:
+        """(n_samples, n_classes), under Gaussian classes with one shared covariance."""
+        return np.asarray(softmax(self._log_odds(X)))
+
+    def decision_function(self, X: Samples) -> Array:
+        """A score per class; with two classes, the log odds of the second."""
+        scores = self._log_odds(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    @property
+    def classes_(self) -> Array:
+        return self.model_.classes.to_array()
+
+    @property
+    def components_(self) -> Array:
+        """(n_components, n_features_in_). Each has unit variance within the classes."""
+        return self.model_.directions.T[: self.model_.n_components]
+
+    @property
+    def component_images_(self) -> Array:
+        """The components in the shape of samples: the Fisherfaces."""
+        return self.components_.reshape(-1, *self.sample_shape_)
+
+    @property
+    def mean_(self) -> Array:
+        """The mean sample, flat like the components."""
+        return self.model_.mean.ravel()
+
+    @property
+    def separation_(self) -> Array:
+        """Between-class over within-class variance, along each component."""
+        return self.model_.separations[: self.model_.n_components]
+
+    @property
+    def shrinkage_(self) -> float:
+        return self.model_.shrinkage
+
+    def _log_odds(self, X: Samples) -> Array:
+        return self.model_.log_odds(self._new_samples(X))
+
+    def _solve(self, source: Source, labels: Array | None) -> LDAModel:
+        return fit_lda(source, np.asarray(labels), **self._options())
+
+    def _solve_moments(self, moments: Moments) -> LDAModel:
+        return lda_from_moments(moments, **self._options())
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        return Batches(shape[1:], sample_axes(shape), keeps_samples=True)
+
+    def _fits_through_moments(self, shape: Shape) -> bool:
+        return suits_moments(shape)
+
+
+class MLDA(Modewise[MLDAModel], Supervised[MLDAModel]):
+    """Multilinear discriminant analysis: one discriminant basis per mode, each found in turn.
+
+    It has far fewer parameters than `LDA`, and can give more features than there are classes.
+    On flat samples it is `LDA`.
+
+    Parameters
+    ----------
+    ranks : sequence of int or None, or int, optional
+        One per mode; None leaves that mode alone. By default each mode keeps the directions that
+        hold 90% of its separation.
+    shrinkage : "auto" or float from 0 to 1, default "auto"
+    tol : float, default 0.001
+        Stop when a sweep changes the separation by less than this share.
+    max_iter : int, default 5
+        The most sweeps. Unlike CSA's, these need not converge.
+    memory : int or str, optional
+    """
+
+    method_name = "mlda"
+
+    def __init__(
+        self,
+        ranks: RankRequest | None = None,
+        *,
+        shrinkage: Shrinkage = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 5,
+        memory: int | str | None = None,
+    ) -> None:
+        self.ranks = ranks
+        self.shrinkage = shrinkage
+        self.tol = tol
+        self.max_iter = max_iter
+        self.memory = memory
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of sweeps."""
+        return self.model_.iterations
+
+    def _solve(self, source: Source, labels: Array | None) -> MLDAModel:
+        return fit_mlda(source, np.asarray(labels), **self._options())

@@ -1,0 +1,118 @@
+"""Principal component analysis as a scikit-learn transformer."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multilinear.algebra.types import Array, Shape
+from multilinear.estimators.base import Invertible, Samples
+from multilinear.estimators.incremental import Incremental
+from multilinear.models.pca import PCAModel, fit_pca, pca_from_moments
+from multilinear.solvers.batches import Batches
+from multilinear.solvers.data import sample_axes
+from multilinear.solvers.moments import Moments
+from multilinear.sources.source import Source
+
+
+class PCA(Incremental[PCAModel], Invertible[PCAModel]):
+    """Exact principal components of whole samples, of any shape. On faces, eigenfaces.
+
+    The solver follows the shape: the covariance for many samples, the sample-by-sample Gram
+    matrix for few, and an iteration run to convergence when both sides are large.
+
+    Parameters
+    ----------
+    n_components : int or float, optional
+        A count, or the share of the variance to keep, such as 0.95. By default, all.
+    max_error : float, optional
+        Instead of `n_components`: the fewest components whose relative Frobenius error on the
+        training samples is at most this.
+    whiten : bool, default False
+        Scale each feature to unit variance.
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    """
+
+    method_name = "pca"
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        max_error: float | None = None,
+        whiten: bool = False,
+        memory: int | str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.max_error = max_error
+        self.whiten = whiten
+        self.memory = memory
+
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches."""
+        return self._add_batch(X, y)
+
+    def residual_error(self, X: Samples) -> Array:
+        """Each sample's distance from the subspace: ‖reconstruction - sample‖."""
+        return self.model_.residuals(self._new_samples(X))
+
+    @property
+    def components_(self) -> Array:
+        """(n_components, n_features_in_), orthonormal rows."""
+        return self.model_.directions.T
+
+    @property
+    def component_images_(self) -> Array:
+        """The components in the shape of samples: the eigenfaces."""
+        return self.components_.reshape(-1, *self.sample_shape_)
+
+    @property
+    def mean_(self) -> Array:
+        """The mean sample, flat like the components."""
+        return self.model_.mean.ravel()
+
+    @property
+    def mean_image_(self) -> Array:
+        """The mean sample, in its own shape."""
+        return self.model_.mean
+
+    @property
+    def n_components_(self) -> int:
+        return self.model_.n_features
+
+    @property
+    def explained_variance_(self) -> Array:
+        """The variance along each component, with divisor n_samples - 1."""
+        return self.model_.variances
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        return self.model_.variance_shares
+
+    @property
+    def singular_values_(self) -> Array:
+        freedom = max(1, self.model_.quality.n_samples - 1)
+        return np.asarray(np.sqrt(self.model_.variances * freedom))
+
+    @property
+    def relative_error_(self) -> float:
+        """‖reconstruction - X‖ / ‖X‖ on the training samples."""
+        return self.model_.quality.relative_error
+
+    @property
+    def compression_ratio_(self) -> float:
+        """Numbers in the training data, over numbers in its features and the components."""
+        return self.model_.compression_ratio
+
+    def _solve(self, source: Source, labels: Array | None) -> PCAModel:
+        return fit_pca(source, **self._options())
+
+    def _solve_moments(self, moments: Moments) -> PCAModel:
+        return pca_from_moments(moments, **self._options())
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        return Batches(shape[1:], sample_axes(shape), keeps_samples=True)
+
+    def _fitted_moments(self) -> Moments | None:
+        return self.model_.moments()

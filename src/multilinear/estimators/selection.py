@@ -1,0 +1,79 @@
+"""Supervised choice among a transformer's outputs."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin
+
+from multilinear.algebra.types import Array, Shape
+from multilinear.estimators.base import Invertible, Samples, Supervised
+from multilinear.estimators.incremental import Incremental
+from multilinear.models.selection import Search, SelectionModel, scatter_axes, select_from_moments
+from multilinear.solvers.batches import Batches
+from multilinear.solvers.moments import Moments
+
+
+class SelectComponents(
+    Incremental[SelectionModel], Invertible[SelectionModel], Supervised[SelectionModel]
+):
+    """Keep the features that separate the classes best, which need not be those that vary most.
+
+    Put it after any transformer: ``make_pipeline(PCA(100), SelectComponents(20))``.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        How many to keep. By default all, best first.
+    method : {"fisher", "forward", "floating"}, default "fisher"
+        "fisher" scores each feature alone. "forward" adds the feature that most raises the
+        subset's joint separation, and so passes over redundant ones. "floating" also drops
+        earlier choices that later ones have made poor.
+    memory : int or str, optional
+    """
+
+    method_name = "select"
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        method: Search = "fisher",
+        memory: int | str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.memory = memory
+
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches."""
+        return self._add_batch(X, y)
+
+    def get_support(self, indices: bool = False) -> Array:
+        """A mask of the kept input features or, with `indices`, their sorted indices."""
+        mask = np.isin(np.arange(len(self.scores_)), self.selected_)
+        return np.flatnonzero(mask) if indices else mask
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """The kept features' names, in the order of the output."""
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return np.asarray(names[self.selected_])
+
+    @property
+    def selected_(self) -> Array:
+        """The kept features' indices, in the order of the output."""
+        return self.model_.selected
+
+    @property
+    def scores_(self) -> Array:
+        """Between-class over within-class sum of squares, for every input feature."""
+        return self.model_.scores
+
+    def _solve_moments(self, moments: Moments) -> SelectionModel:
+        return select_from_moments(moments, **self._options())
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        return Batches(shape[1:], scatter_axes(shape, self.method), keeps_samples=False)
+
+    def _fits_through_moments(self, shape: Shape) -> bool:
+        return True

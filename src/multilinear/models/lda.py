@@ -1,0 +1,162 @@
+"""Linear discriminants of whole samples: Fisherfaces."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from multilinear.algebra import eigen
+from multilinear.algebra.ranks import check_count
+from multilinear.algebra.types import Array, DType, Shape
+from multilinear.errors import MultilinearError
+from multilinear.models.labels import Classes, class_indices, require_classes
+from multilinear.models.linear import LinearModel
+from multilinear.models.reducer import BlockFunction, require_consistent
+from multilinear.solvers.data import sample_axes
+from multilinear.solvers.discriminant import discriminants, shrunk_spread
+from multilinear.solvers.moments import Moments, measure_moments, suits_moments
+from multilinear.solvers.spectrum import SUBSPACE, Keep, leading
+from multilinear.solvers.survey import survey
+from multilinear.solvers.unfolding import Unfolding
+from multilinear.sources.progress import stage
+from multilinear.sources.source import Source
+from multilinear.sources.threads import own_cores
+
+Shrinkage = float | Literal["auto"]
+
+#: With more samples than this, of more elements than this, only so many components are used.
+ALL_COMPONENTS_UP_TO, LEADING_COMPONENTS = 4096, 500
+
+
+@dataclass(frozen=True, eq=False)
+class LDAModel(LinearModel):
+    """`directions` holds every discriminant; the features are the first `n_components`."""
+
+    n_components: int
+    #: Between-class over within-class variance, along each direction.
+    separations: Array
+    shrinkage: float
+    classes: Classes
+    counts: Array
+    #: The class means, along each direction.
+    centres: Array
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_consistent(0 < self.n_components <= self.directions.shape[1])
+        require_consistent(self.counts.shape == (len(self.classes.values),))
+        require_consistent(self.centres.shape == (len(self.counts), self.directions.shape[1]))
+
+    @property
+    def n_features(self) -> int:
+        return self.n_components
+
+    def encoder(self, dtype: DType) -> BlockFunction:
+        project = self.projector(dtype)
+        return lambda block: project(block)[:, : self.n_components]
+
+    def log_odds(self, source: Source) -> Array:
+        """Each class's log posterior, up to a constant per sample."""
+        coordinates = replace(self, n_components=self.directions.shape[1]).transform(source)
+        bias = np.log(self.counts / self.counts.sum()) - np.square(self.centres).sum(axis=1) / 2
+        return np.asarray(coordinates @ self.centres.T + bias)
+
+    def summary(self) -> dict[str, Any]:
+        count = int(self.counts.sum())
+        stored = (count + self.mean.size) * self.n_components
+        return {
+            "n_samples": count,
+            "sample_shape": self.sample_shape,
+            "ranks": (self.n_components,),
+            "classes": len(self.counts),
+            "shrinkage": self.shrinkage,
+            "iterations": 1,
+            "history": [],
+            # Discriminants reconstruct nothing, so there is no error to give.
+            **dict.fromkeys(("relative_error", "rmse", "rms_sample_error", "psnr")),
+            "compression_ratio": count * self.mean.size / stored,
+        }
+
+
+def check_shrinkage(shrinkage: Shrinkage) -> float | None:
+    """The fixed amount, or None for the automatic one."""
+    if isinstance(shrinkage, str) and shrinkage == "auto":
+        return None
+    if not (isinstance(shrinkage, Real) and 0 <= float(shrinkage) <= 1):
+        raise MultilinearError(f"shrinkage must be 'auto' or from 0 to 1, not {shrinkage!r}.")
+    return float(shrinkage)
+
+
+def fit_lda(
+    source: Source, labels: Array, *, n_components: int | None = None, shrinkage: Shrinkage = "auto"
+) -> LDAModel:
+    """Fit LDA to the samples along axis 0. `multilinear.LDA` describes the options."""
+    classes, _, _ = class_indices(labels)
+    count = _check_components(n_components, len(classes), source.shape[1:])
+    amount = check_shrinkage(shrinkage)
+    with own_cores(), stage("Finding discriminants"):
+        if suits_moments(source.shape):
+            moments = measure_moments(survey(source), labels, sample_axes(source.shape))
+            return _solve(moments, count, amount, per_feature=True)
+        # The samples span few of their dimensions. Work on their coordinates in that span,
+        # which the sample-by-sample Gram matrix gives without forming any eigenface.
+        data = survey(source, center=True).data
+        by_sample, span = Unfolding(data, (0,)), min(source.shape[0] - 1, prod(source.shape[1:]))
+        if span > ALL_COMPONENTS_UP_TO:
+            span = min(span, max(LEADING_COMPONENTS, 2 * len(classes)))
+            found = leading(by_sample, Keep(span), SUBSPACE)
+        else:
+            found = leading(by_sample, Keep(lose_share=1e-6), SUBSPACE)
+        spreads = np.sqrt(found.values)
+        scores = np.pad(found.vectors * spreads, ((0, 0), (0, max(0, span - len(spreads)))))
+        moments = measure_moments(survey(Source(scores, source.memory)), labels, (1,))
+        small = _solve(moments, count, amount, per_feature=False)
+        weights = found.vectors / np.where(spreads > 0, spreads, 1)
+        directions = by_sample.times(weights @ small.directions[: len(spreads)])
+    mean = np.asarray(data.mean)
+    return _signed(replace(small, sample_shape=mean.shape, mean=mean, directions=directions))
+
+
+def lda_from_moments(
+    moments: Moments, *, n_components: int | None, shrinkage: Shrinkage
+) -> LDAModel:
+    require_classes(moments.classes)
+    count = _check_components(n_components, len(moments.classes), moments.sample_shape)
+    return _solve(moments, count, check_shrinkage(shrinkage), per_feature=True)
+
+
+def _check_components(n_components: int | None, n_classes: int, sample_shape: Shape) -> int:
+    why = f"given {n_classes} classes and samples of shape {sample_shape}"
+    return check_count(n_components, min(n_classes - 1, prod(sample_shape)), why)
+
+
+def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature: bool) -> LDAModel:
+    between, n_classes = moments.between(), len(moments.classes)
+    spread = shrunk_spread(
+        moments.scatter,
+        np.square(between).sum(axis=0),
+        moments.n_samples - n_classes,
+        shrinkage,
+        per_feature=per_feature,
+    )
+    directions, values = discriminants(spread, between, min(n_classes - 1, between.shape[1]))
+    centres = (moments.means - moments.mean).reshape(n_classes, -1) @ directions
+    model = LDAModel(
+        moments.sample_shape,
+        moments.mean,
+        directions,
+        count,
+        values / moments.n_samples,
+        spread.shrinkage,
+        Classes.of(moments.classes),
+        moments.counts,
+        centres,
+    )
+    return _signed(model)
+
+
+def _signed(model: LDAModel) -> LDAModel:
+    signs = eigen.signs_of(model.directions)
+    return replace(model, directions=model.directions * signs, centres=model.centres * signs)

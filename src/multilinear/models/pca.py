@@ -1,0 +1,171 @@
+"""Principal components of whole, centred samples: eigenfaces."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from multilinear.algebra import kernels
+from multilinear.algebra.ranks import check_count, check_max_error
+from multilinear.algebra.types import DOUBLE, Array, DType, Shape
+from multilinear.models.linear import LinearModel
+from multilinear.models.quality import Quality
+from multilinear.models.reducer import BlockFunction, require_consistent
+from multilinear.solvers.data import Data, sample_axes
+from multilinear.solvers.moments import Moments
+from multilinear.solvers.rank_table import error_budget
+from multilinear.solvers.spectrum import Keep, Spectrum, leading, spectrum_of_gram
+from multilinear.solvers.survey import needs_double, survey
+from multilinear.solvers.unfolding import Unfolding
+from multilinear.sources.progress import stage
+from multilinear.sources.source import Blocking, Source
+from multilinear.sources.threads import own_cores
+
+
+@dataclass(frozen=True, eq=False)
+class PCAModel(LinearModel):
+    #: Along each direction, and in all, with divisor N - 1.
+    variances: Array
+    total_variance: float
+    whiten: bool
+    quality: Quality
+    always_double: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_consistent(self.variances.shape == self.directions.shape[1:])
+
+    @property
+    def n_features(self) -> int:
+        return len(self.variances)
+
+    @property
+    def compression_ratio(self) -> float:
+        stored = self.quality.n_samples * self.n_features + self.directions.size
+        return self.quality.n_elements / stored
+
+    @property
+    def variance_shares(self) -> Array:
+        return self.variances / (self.total_variance or 1.0)
+
+    def precision(self, stored: DType) -> DType:
+        return DOUBLE if self.always_double else super().precision(stored)
+
+    def _scales(self, dtype: DType) -> Array:
+        """What whitening divides by. A direction with no variance is left as it is."""
+        if not self.whiten:
+            return np.ones(self.n_features, dtype)
+        spreads = np.sqrt(self.variances)
+        return np.where(spreads > 1e-12 * spreads[0], spreads, spreads[0] or 1).astype(dtype)
+
+    def encoder(self, dtype: DType) -> BlockFunction:
+        project, scales = self.projector(dtype), self._scales(dtype)
+        return lambda block: project(block) / scales
+
+    def decoder(self, dtype: DType) -> BlockFunction:
+        rows, scales = np.asarray(self.directions, dtype).T, self._scales(dtype)
+        mean = self.mean.astype(dtype)
+
+        def decode(features: Array) -> Array:
+            samples = ((kernels.cast(features, dtype) * scales) @ rows).reshape(-1, *mean.shape)
+            samples += mean
+            return np.asarray(samples)
+
+        return decode
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "n_samples": self.quality.n_samples,
+            "sample_shape": self.sample_shape,
+            "ranks": (self.n_features,),
+            "iterations": 1,
+            "history": [{"similarity": [1.0], "relative_error": self.quality.relative_error}],
+            "explained_variance_ratio": float(self.variance_shares.sum()),
+            **self.quality.summary(),
+            "compression_ratio": self.compression_ratio,
+        }
+
+    def moments(self) -> Moments | None:
+        """The training data's moments, if no component was dropped."""
+        if self.n_features < self.mean.size:
+            return None
+        count, axes = self.quality.n_samples, sample_axes((1, *self.sample_shape))
+        scatter = (self.directions * (self.variances * (count - 1))) @ self.directions.T
+        counts, span = np.array([count]), self.quality.full_range
+        return Moments(np.zeros(1, int), counts, self.mean[None], scatter, axes, 0.0, span)
+
+
+def fit_pca(
+    source: Source,
+    *,
+    n_components: float | None = None,
+    max_error: float | None = None,
+    whiten: bool = False,
+) -> PCAModel:
+    """Fit PCA to the samples along axis 0. `multilinear.PCA` describes the options."""
+    keep = _request(source.shape, n_components, max_error)
+    with own_cores(), stage("Finding components"):
+        surveyed = survey(source, center=True, max_error=max_error)
+        data = surveyed.data
+        if max_error is not None:
+            keep = _within(max_error, surveyed.uncentred_energy, data.energy)
+        found = leading(Unfolding(data, sample_axes(data.shape)), keep)
+        lost = found.discarded
+        if not data.can_subtract(lost):
+            is_whole = len(found.values) >= min(len(found.vectors), data.shape[0] - 1)
+            lost = 0.0 if is_whole else _residual(data, found.vectors)
+        mean = np.asarray(data.mean)
+        return _model(found, mean, Quality.of(surveyed, lost), whiten, max_error)
+
+
+def pca_from_moments(
+    moments: Moments, *, n_components: float | None, max_error: float | None, whiten: bool
+) -> PCAModel:
+    keep = _request((moments.n_samples, *moments.sample_shape), n_components, max_error)
+    if max_error is not None:
+        keep = _within(max_error, moments.uncentred_energy, float(moments.scatter.trace()))
+    found = spectrum_of_gram(moments.scatter, keep)
+    quality = Quality.of_moments(moments, found.discarded)
+    return _model(found, moments.means[0], quality, whiten, max_error)
+
+
+def _request(shape: Shape, n_components: float | None, max_error: float | None) -> Keep:
+    check_max_error(max_error, n_components)
+    is_share = isinstance(n_components, Real) and not isinstance(n_components, Integral)
+    if is_share and n_components is not None and 0 < n_components < 1:
+        return Keep(lose_share=1 - n_components)
+    limit = min(shape[0], int(np.prod(shape[1:])))
+    why = f"given {shape[0]} sample(s) of shape {shape[1:]}, or a share of the variance under 1"
+    return Keep(check_count(n_components, limit, why))
+
+
+def _within(max_error: float, energy: float, centred_energy: float) -> Keep:
+    return Keep(lose_share=error_budget(max_error, energy) / (centred_energy or 1.0))
+
+
+def _residual(data: Data, vectors: Array) -> float:
+    basis, axes = np.asarray(vectors, data.dtype), sample_axes(data.shape)
+
+    def lost(block: Array, tile: tuple[slice, ...]) -> tuple[float]:
+        rows = kernels.as_matrix(block, axes, data.dtype, data.shift(tile))
+        return (kernels.sum_of_squares(rows @ basis @ basis.T - rows),)
+
+    blocking = Blocking(axes, max(Blocking.size, PCAModel.block_samples * len(basis)))
+    return float(data.source.reduce(lost, blocking)[0])
+
+
+def _model(
+    found: Spectrum, mean: Array, quality: Quality, whiten: bool, max_error: float | None
+) -> PCAModel:
+    freedom = max(1, quality.n_samples - 1)
+    return PCAModel(
+        mean.shape,
+        mean,
+        found.vectors,
+        found.values / freedom,
+        found.energy / freedom,
+        bool(whiten),
+        quality,
+        needs_double(max_error),
+    )

@@ -1,0 +1,96 @@
+"""One tensor as a core and a factor per mode."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from multilinear.algebra import kernels
+from multilinear.algebra.types import Array, Factors, Shape
+from multilinear.models.reducer import require_consistent
+from multilinear.solvers.data import Data
+from multilinear.sources.source import Source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TuckerModel:
+    core: Array
+    #: One (length, rank) matrix with orthonormal columns per mode; None where it is left alone.
+    factors: tuple[Array | None, ...]
+    #: Per mode, the singular value that goes with each column of the factor.
+    singular_values: tuple[Array | None, ...]
+    #: ‖to_array() - x‖ / ‖x‖; with a mask, over the observed entries.
+    relative_error: float
+    #: Whether the core is a diagonal matrix, whose entries fold into one factor.
+    is_svd: bool = False
+
+    def __post_init__(self) -> None:
+        require_consistent(len(self.factors) == self.core.ndim)
+        for factor, rank in zip(self.factors, self.core.shape, strict=True):
+            require_consistent(factor is None or factor.shape[1:] == (rank,))
+
+    @property
+    def _expanding(self) -> Factors:
+        given = {axis: factor.T for axis, factor in enumerate(self.factors) if factor is not None}
+        return kernels.factors_as(given, self.core.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the whole tensor."""
+        lengths = {axis: len(u) for axis, u in enumerate(self.factors) if u is not None}
+        return kernels.replaced(self.core.shape, lengths)
+
+    @property
+    def ranks(self) -> Shape:
+        return self.core.shape
+
+    @property
+    def compression_ratio(self) -> float:
+        """Numbers in the tensor, over numbers in the factors and, unless diagonal, the core."""
+        stored = sum(factor.size for factor in self.factors if factor is not None)
+        return prod(self.shape) / (stored + (0 if self.is_svd else self.core.size))
+
+    def to_array(self) -> Array:
+        """The whole tensor."""
+        return Data(Source(self.core), self.core.dtype).project(self._expanding)
+
+    def __getitem__(self, key: Any) -> Array:
+        """`to_array()[key]`, for integers and slices, without building the rest."""
+        parts = list(key) if isinstance(key, tuple) else [key]
+        if not all(part is ... or isinstance(part, Integral | slice) for part in parts):
+            raise IndexError("Only integers, slices and '...' can index a decomposition.")
+        if ... not in parts:
+            parts.append(...)
+        gap, missing = parts.index(...), self.core.ndim - len(parts) + 1
+        if missing < 0 or parts.count(...) > 1:
+            raise IndexError(f"Too many indices for a tensor of shape {self.shape}.")
+        parts[gap : gap + 1] = [slice(None)] * missing
+        core, factors = self.core, dict(self._expanding)
+        for axis, part in enumerate(parts):
+            wanted = np.atleast_1d(np.arange(self.shape[axis])[part])
+            if axis in factors:
+                factors[axis] = factors[axis][:, wanted]
+            else:
+                core = core.take(wanted, axis)
+        dropped = tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)
+        return np.asarray(kernels.contract(core, factors)[dropped])
+
+    def __iter__(self) -> Iterator[Any]:
+        """The core and the list of factors, as TensorLy takes them: None becomes an identity."""
+        yield self.core
+        pairs = zip(self.factors, self.shape, strict=True)
+        yield [np.eye(length, dtype=self.core.dtype) if u is None else u for u, length in pairs]
+
+    def __repr__(self) -> str:
+        return f"<Tucker of {self.shape}, ranks {self.ranks}, error {self.relative_error:.4g}>"
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "shape": self.shape,
+            "ranks": self.ranks,
+            "relative_error": self.relative_error,
+            "compression_ratio": self.compression_ratio,
+        }

@@ -1,0 +1,98 @@
+import numpy as np
+import oracles
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracles import precision
+from sklearn.decomposition import PCA as ReferencePCA
+from sklearn.neighbors import KNeighborsClassifier
+
+import multilinear as ml
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+class TestReferenceValuesOnOrl:
+    def test_variances(self, orl, dtype):
+        pca = ml.PCA(100).fit(orl.astype(dtype))
+        expected = [2823910.06, 2069739.46, 1097046.14]
+        assert pca.explained_variance_[:3] == pytest.approx(expected, **precision(dtype, 2))
+        shares = pca.explained_variance_ratio_.cumsum()[[9, 49, 99]]
+        assert shares == pytest.approx([0.599519, 0.816050, 0.890580], **precision(dtype, 6))
+        assert ml.PCA(0.95).fit(orl.astype(dtype)).n_components_ == 190
+
+    def test_eigenfaces(self, orl, dtype):
+        x, y, train = orl.astype(dtype), np.arange(400) // 10, np.arange(400) % 10 < 5
+        pca = ml.PCA(199).fit(x[train])
+        nearest = KNeighborsClassifier(1).fit(pca.transform(x[train]), y[train])
+        assert nearest.score(pca.transform(x[~train]), y[~train]) == 0.9
+
+
+@pytest.mark.parametrize(
+    ("shape", "memory"),
+    [((400, 6, 5), None), ((25, 30, 20), None), ((700, 30, 30), "5MB"), ((900, 25, 25), "5MB")],
+    ids=["covariance", "sample gram", "iteration on samples", "iteration on pixels"],
+)
+@pytest.mark.parametrize("request_", [8, 0.9])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-4), (np.float64, 1e-8)])
+def test_every_solver_gives_the_full_svd_s_answer(rng, shape, memory, request_, dtype, tolerance):
+    x = (oracles.decaying(rng, shape, 0.8) + 3).astype(dtype)
+    flat = x.reshape(len(x), -1).astype(float)
+    pca, exact = ml.PCA(request_, memory=memory).fit(x), ReferencePCA(request_, svd_solver="full")
+    features = exact.fit_transform(flat)
+    np.testing.assert_allclose(pca.explained_variance_, exact.explained_variance_, rtol=tolerance)
+    np.testing.assert_allclose(pca.components_, exact.components_, atol=tolerance)
+    np.testing.assert_allclose(pca.transform(x), features, atol=10 * tolerance)
+    np.testing.assert_allclose(pca.mean_, exact.mean_)
+    distances = np.linalg.norm(flat - exact.inverse_transform(features), axis=1)
+    np.testing.assert_allclose(pca.residual_error(x), distances, rtol=10 * tolerance)
+    expected = np.linalg.norm(distances) / np.linalg.norm(flat)
+    assert pca.relative_error_ == pytest.approx(expected, rel=tolerance)
+    assert pca.component_images_.shape == (pca.n_components_, *shape[1:])
+
+
+@given(st.integers(1, 12), st.sampled_from([1, 5, 200]), st.integers(0, 3), st.booleans())
+def test_all_components_are_orthonormal_and_lose_nothing(count, width, rank, whiten):
+    rng = np.random.default_rng(count)
+    x = rng.standard_normal((count, rank)) @ rng.standard_normal((rank, width)) + 2
+    pca = ml.PCA(whiten=whiten).fit(x)
+    assert pca.n_components_ == min(count, width)
+    oracles.assert_orthonormal(pca.components_.T, 1e-10)
+    np.testing.assert_allclose(pca.inverse_transform(pca.transform(x)), x, atol=1e-9)
+
+
+def test_whitening(faces):
+    features = ml.PCA(10, whiten=True).fit_transform(faces.images)
+    np.testing.assert_allclose(np.cov(features.T), np.eye(10), atol=1e-4)
+
+
+def test_whitening_does_not_inflate_rounding(faces):
+    x = faces.images[[0, 1, 2, 0, 1, 2]]
+    assert np.abs(ml.PCA(whiten=True).fit_transform(x)[:, 2:]).max() < 1e-3
+
+
+@pytest.mark.parametrize("shape", [(5000, 4), (30, 400)])
+def test_small_variances_beside_large_ones_and_a_large_mean(rng, shape):
+    scales = np.resize([100, 1, 0.02, 0.005], shape[1]) * (np.arange(shape[1]) < 4)
+    x = (1e4 + rng.standard_normal(shape) * scales).astype(np.float32)
+    expected = ReferencePCA(4, svd_solver="full").fit(x.astype(float)).explained_variance_
+    np.testing.assert_allclose(ml.PCA(4).fit(x).explained_variance_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("max_error", [0.2, 0.02, 1e-9])
+def test_max_error_takes_the_fewest_components(faces, max_error):
+    x = faces.images
+    pca = ml.PCA(max_error=max_error).fit(x)
+    assert oracles.relative_error(x, pca.inverse_transform(pca.transform(x))) <= max_error
+    assert ml.PCA(pca.n_components_ - 1).fit(x).relative_error_ > max_error
+
+
+def test_it_is_centred_csa_on_flat_samples(faces):
+    flat = faces.images.reshape(len(faces.images), -1).astype(float)
+    expected = ml.CSA((6,), center=True).fit_transform(flat)
+    np.testing.assert_allclose(ml.PCA(6).fit_transform(faces.images), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [0, 11, 2.0, "all"])
+def test_impossible_counts(count):
+    with pytest.raises(ml.MultilinearError, match="1 to 10"):
+        ml.PCA(count).fit(np.ones((10, 6, 5)))
