@@ -53,9 +53,9 @@ def photograph():
 
 
 def classes(x, count=20):
-    """`x`, whose sample i is of class i % count, with each class's mean moved a little."""
+    """`x` as `count` equal classes, in order, each with its mean moved a little."""
     shifts = np.random.default_rng(0).integers(0, 4, (count, *x.shape[1:]), dtype=np.uint8)
-    return np.minimum(x, 252) + shifts[np.arange(len(x)) % count]
+    return np.minimum(x, 252) + shifts.repeat(len(x) // count, axis=0)
 
 
 #: Each returns None where its files are absent.
@@ -70,8 +70,10 @@ DATA = {
     "photograph": photograph,
     "tall": lambda: classes(fei_like(100_000, 16, 16)),
     "tall-float": lambda: classes(fei_like(100_000, 16, 16)) / 255,
-    "wide": lambda: classes(fei_like(300, 240, 320)),
+    "wide": lambda: fei_like(300, 240, 320),
+    "wide-classes": lambda: ml.make_faces(30, poses=5, lights=2, size=(240, 320)).images,
     "square": lambda: fei_like(8000, 80, 100),
-    "small": lambda: classes(ml.make_faces(people=10, size=(24, 32)).images),
+    "small": lambda: ml.make_faces(10, size=(24, 32)).images,
+    "small-classes": lambda: ml.make_faces(9, poses=5, lights=2, size=(24, 32)).images,
     "tiny": lambda: ml.make_faces(people=20, poses=1, lights=1, size=(24, 32)).images,
 }

@@ -65,7 +65,7 @@ def hosvd_case(data, ranks=None, max_error=None):
         "pyttb": partial(pyttb_hosvd, **request),
     }
     if ranks:
-        contenders["TensorLy, 1 sweep"] = partial(tensorly_tucker, ranks, n_iter_max=1)
+        contenders["TensorLy, 2 sweeps"] = partial(tensorly_tucker, ranks, n_iter_max=2)
     name = f"hosvd {data} {'x'.join(map(str, ranks)) if ranks else max_error}"
     return Case(name, data, contenders, measure, 5, "pyttb")
 

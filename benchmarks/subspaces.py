@@ -47,8 +47,8 @@ def subspace_error(x, components, *, center):
 
 
 def labels(x):
-    """The classes that `data.classes` plants; ORL has ten images a person, in order."""
-    return np.arange(len(x)) // 10 if x.shape == (400, 112, 92) else np.arange(len(x)) % 20
+    """Every labelled set is in order of class, with as many samples in each."""
+    return np.arange(len(x)) // (10 if len(x) < 1000 else len(x) // 20)
 
 
 def held_out(x):
@@ -109,7 +109,7 @@ CASES = [
     svd_case("tall", 30),
     svd_case("small", 20),
     lda_case("orl", "svd"),
-    lda_case("wide", "svd"),
+    lda_case("wide-classes", "svd"),
     lda_case("tall", "svd", "eigen"),
-    lda_case("small", "svd"),
+    lda_case("small-classes", "svd"),
 ]

@@ -94,9 +94,12 @@ def orthonormal(columns: Array) -> Array:
     if norms.min() > 0:
         cosines = gram / np.outer(norms, norms)
         # Cholesky QR is a matrix product, and as exact as Householder's when columns are apart.
-        if np.abs(cosines).sum(axis=0).max() < 1.9:
+        # When they are closer, but not nearly dependent, doing it twice is.
+        apart = np.abs(cosines).sum(axis=0).max() < 1.9
+        if apart or np.linalg.eigvalsh(cosines)[0] > np.finfo(columns.dtype).eps ** 0.5:
             mix = np.linalg.inv(np.linalg.cholesky(cosines)).T / norms[:, None]
-            return np.asarray(columns @ mix.astype(columns.dtype))
+            basis: Array = columns @ mix.astype(columns.dtype)
+            return basis if apart else orthonormal(basis)
     basis, triangle = np.linalg.qr(columns)
     basis *= np.where(triangle.diagonal() < 0, -1, 1).astype(basis.dtype)
     return np.asarray(basis)

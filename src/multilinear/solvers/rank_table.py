@@ -14,7 +14,7 @@ from multilinear.solvers.data import Data
 #: Up to this many elements, fits are cheap enough to spend on long shots and tiny savings.
 THOROUGH_UP_TO = 1_000_000
 #: Beyond this many choices, neighbouring ranks are merged.
-MAX_CHOICES = 400_000
+MAX_CHOICES = 120_000
 
 
 def error_budget(max_error: float, energy: float) -> float:

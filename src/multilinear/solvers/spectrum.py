@@ -112,7 +112,7 @@ def _short_side(
     if matrix.data.dtype == SINGLE:
         if keep.rank is not None or keep.lose_share >= accuracy.single_resolution:
             # Float32 data has no digits to give beyond this.
-            rough = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-6))
+            rough = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5))
             found = solve(matrix, keep, rough, start)
             if found and found.values[-1] >= accuracy.single_resolution * found.values[0]:
                 return found, matrix

@@ -98,10 +98,10 @@ class Unfolding:
 
         def terms(block: Array, tile: Tile) -> tuple[Array, float, float]:
             rows, before = self._rows(block, tile, factors, measure=measure)
-            after = kernels.sum_of_squares(rows)
+            after = kernels.sum_of_squares(rows) if factors or measure else 0.0
             return product(rows), after, before if factors else after
 
         total, energy, data_energy = data.source.reduce(terms, self._blocking(columns))
         if measure:
             data.known_energy = float(data_energy)
-        return total, float(energy)
+        return total, float(energy) if factors else data.energy
