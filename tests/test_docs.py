@@ -1,0 +1,44 @@
+"""The manual's examples run as written."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import multilinear as ml
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def workspace(command):
+    faces = ml.make_faces(people=6, size=(46, 56))
+    for index, (image, person) in enumerate(zip(faces.images, faces.person, strict=True)):
+        Path(f"faces/person{person}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"faces/person{person}/{index % 9}.png")
+    return command
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```" in p.read_text()], ids=lambda p: p.name)
+def test_a_page_s_examples(page, workspace):
+    names = {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines():
+            if line.startswith("multilinear "):
+                status, _, message = workspace.run(*shlex.split(line, comments=True)[1:])
+                assert (status, message) == (0, "")
+
+
+@pytest.mark.parametrize("arguments", [[], ["faces/person0/0.png"]])
+def test_the_photograph_example(workspace, monkeypatch, arguments):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    monkeypatch.setattr(sys, "argv", ["photograph_svd.py", *arguments])
+    runpy.run_path(str(ROOT / "examples" / "photograph_svd.py"))
+    assert Path("photograph-svd.png").stat().st_size > 10_000
