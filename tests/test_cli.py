@@ -72,7 +72,8 @@ def test_lda_gives_features_but_no_pictures(command, colour_folder):
     np.testing.assert_allclose(np.load("f.npy"), ml.LDA().fit_transform(images), atol=1e-3)
     assert list(ml.load("m").predict(images)) == list(images.labels)
     assert "cannot reconstruct" in command.error("reconstruct", "m", "faces", "-o", "out")
-    assert "only 1 class" in command.error("fit", "faces/p0", "-o", "n", "--method", "lda")
+    lda = ("-o", "n", "--method", "lda")
+    assert "only 1 class" in command.error("fit", "faces", *lda, "--exclude", "p[12]")
 
 
 def test_grouped_images_come_back_under_their_names(command, colour_folder):

@@ -12,6 +12,11 @@ import multilinear as ml
 
 DEFAULTS = [ml.CSA(), ml.MPCA(), ml.PCA(), ml.LDA(), ml.MLDA(), ml.SelectComponents()]
 VARIANTS = [ml.MPCA(order="fisher"), ml.PCA(whiten=True), ml.SelectComponents(method="floating")]
+CLASSIFIERS = [
+    ml.TensorFaces(),
+    ml.SubspaceClassifier(),
+    *(ml.Recognizer(name) for name in ("auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa")),
+]
 CONFIGURED = [
     ml.CSA((5, 4, None), center=True),
     ml.CSA(max_error=0.2),
@@ -26,7 +31,8 @@ CONFIGURED = [
 ]
 
 
-@parametrize_with_checks(DEFAULTS + VARIANTS)
+@pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
+@parametrize_with_checks([*DEFAULTS, *VARIANTS, ml.GaborTensor(), *CLASSIFIERS])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

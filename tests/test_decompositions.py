@@ -235,7 +235,7 @@ class TestResult:
             assert np.array_equal(copy.singular_values[0], original.singular_values[0])
             assert copy.summary() == original.summary()
         assert command.json("info", "t")["ranks"] == [2, 2]
-        assert "not a model for new" in command.error("transform", "t", ".", "-o", "f.npy")
+        assert "does not give features" in command.error("transform", "t", ".", "-o", "f.npy")
 
 
 class TestMissingEntries:

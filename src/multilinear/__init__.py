@@ -12,14 +12,20 @@ if TYPE_CHECKING:
     from multilinear.decompositions import hosvd as hosvd
     from multilinear.decompositions import truncated_svd as truncated_svd
     from multilinear.decompositions import tucker as tucker
+    from multilinear.errors import CalibrationWarning as CalibrationWarning
     from multilinear.errors import FileFormatError as FileFormatError
     from multilinear.errors import MultilinearError as MultilinearError
     from multilinear.errors import UnreadableImageError as UnreadableImageError
+    from multilinear.estimators.classifiers import SubspaceClassifier as SubspaceClassifier
+    from multilinear.estimators.classifiers import TensorFaces as TensorFaces
     from multilinear.estimators.csa import CSA as CSA
     from multilinear.estimators.csa import MPCA as MPCA
     from multilinear.estimators.discriminant import LDA as LDA
     from multilinear.estimators.discriminant import MLDA as MLDA
+    from multilinear.estimators.gabor import GaborTensor as GaborTensor
     from multilinear.estimators.pca import PCA as PCA
+    from multilinear.estimators.recognizer import Recognizer as Recognizer
+    from multilinear.estimators.recognizer import evaluate as evaluate
     from multilinear.estimators.selection import SelectComponents as SelectComponents
     from multilinear.images.collection import ImageCollection as ImageCollection
     from multilinear.images.collection import load_images as load_images
@@ -30,16 +36,22 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command does not wait for scikit-learn.
 _HOMES = {
     "CSA": "estimators.csa",
+    "CalibrationWarning": "errors",
     "FileFormatError": "errors",
+    "GaborTensor": "estimators.gabor",
     "ImageCollection": "images.collection",
     "LDA": "estimators.discriminant",
     "MLDA": "estimators.discriminant",
     "MPCA": "estimators.csa",
     "MultilinearError": "errors",
     "PCA": "estimators.pca",
+    "Recognizer": "estimators.recognizer",
     "SelectComponents": "estimators.selection",
+    "SubspaceClassifier": "estimators.classifiers",
+    "TensorFaces": "estimators.classifiers",
     "Tucker": "decompositions",
     "UnreadableImageError": "errors",
+    "evaluate": "estimators.recognizer",
     "fold": "algebra.tensor",
     "hosvd": "decompositions",
     "load": "loading",

@@ -11,3 +11,7 @@ class UnreadableImageError(MultilinearError):
 
 class FileFormatError(MultilinearError):
     """A model file that is damaged, foreign, or from a newer release."""
+
+
+class CalibrationWarning(UserWarning):
+    """A gallery that is too small to calibrate, and so refuses nearly everybody."""

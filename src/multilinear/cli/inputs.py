@@ -1,12 +1,17 @@
 """Open the SOURCE argument."""
 
 import argparse
+import unicodedata
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, Preparation, load_images
+from multilinear.recognition.gallery import Roster, roster_for
 from multilinear.sources.memory import parse_memory
 from multilinear.sources.source import Source, array_source
 from multilinear.storage.arrays import open_npy
@@ -31,7 +36,25 @@ class Input:
                 "This method needs labels, and an array file has none. Give a folder of images, "
                 "or pass the labels to fit() in Python."
             )
-        return self.images.labels
+        return self.images.class_labels()
+
+    def conditions(self) -> dict[str, Array]:
+        return self.images.conditions if self.images else {}
+
+    def roster(self, method: str, label: str | None) -> Roster:
+        """What a gallery keeps of the samples; all are of `label`, if that is given."""
+        if label is None:
+            labels = self.labels()
+        else:
+            labels = np.full(self.source.shape[0], unicodedata.normalize("NFC", label))
+        names = self.images.names if self.images else None
+        return roster_for(method, self.source, labels, names, self.conditions())
+
+    def paths(self, path: Path) -> list[str]:
+        """A name for each sample, given the path of the source."""
+        if self.images is None or self.images.preparation.grouping:
+            return [f"{path}[{index}]" for index in range(self.source.shape[0])]
+        return [file.path for file in self.images.files]
 
     def summary(self) -> dict[str, Any]:
         if self.images is None:
@@ -69,8 +92,8 @@ def open_source(arguments: argparse.Namespace, preparation: Preparation | None =
         images = images.prepared_as(preparation)
     elif getattr(arguments, "group_by", None):
         images = images.group_by(arguments.group_by)
-    output = arguments.output
-    if output.is_file() and any(output.samefile(file.path) for file in images.files):
+    output = getattr(arguments, "output", None)
+    if output and output.is_file() and any(output.samefile(file.path) for file in images.files):
         raise MultilinearError(f"{output} is one of the source's images. Choose another output.")
     return Input(images.source, images)
 

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from multilinear import __version__
-from multilinear.cli import demo, fit, info, reconstruct, transform
+from multilinear.cli import (
+    demo,
+    enroll,
+    evaluate,
+    fit,
+    forget,
+    identify,
+    info,
+    reconstruct,
+    transform,
+)
 from multilinear.cli.terminal import printable, progress_bar, show
 from multilinear.errors import MultilinearError
 
@@ -15,6 +25,10 @@ COMMANDS = {
     "fit": fit,
     "transform": transform,
     "reconstruct": reconstruct,
+    "enroll": enroll,
+    "forget": forget,
+    "identify": identify,
+    "evaluate": evaluate,
     "info": info,
 }
 
@@ -26,7 +40,8 @@ class _Parser(argparse.ArgumentParser):
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="multilinear", description="Reduce image collections with tensor subspaces."
+        prog="multilinear",
+        description="Reduce and recognise image collections with tensor subspaces.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -6,10 +6,13 @@ from pathlib import Path
 
 from multilinear.errors import MultilinearError
 
+RECOGNITION_METHODS = ("auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa", "subspace")
 
-def add_source(parser: argparse.ArgumentParser) -> None:
+
+def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
     parser.add_argument(
         "source",
+        nargs="+" if several else None,
         type=Path,
         metavar="SOURCE",
         help="a folder of images, one image, or a .npy file with the samples along axis 0",
@@ -53,7 +56,24 @@ def add_output(
         metavar=metavar,
         help=about,
     )
+    add_force(parser)
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace an existing output")
+
+
+def add_gallery(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("gallery", type=Path, metavar="GALLERY", help="a file that 'enroll' wrote")
+
+
+def add_false_accept_rate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--false-accept-rate",
+        type=float,
+        metavar="RATE",
+        help="the share of strangers' images that may be given a name (default: 0.01)",
+    )
 
 
 def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None:

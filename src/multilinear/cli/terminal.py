@@ -3,8 +3,9 @@
 import json
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from multilinear.sources.progress import listening
@@ -14,13 +15,14 @@ Report = Mapping[str, Any]
 _HEADINGS = {
     "n_samples": "samples",
     "n_features": "features",
+    "n_tested": "tested",
     "iterations": "sweeps",
     "rmse": "RMSE per element",
     "rms_sample_error": "RMS error per sample",
     "psnr": "PSNR (dB)",
     "passed_over": "files passed over",
 }
-_JSON_ONLY = {"history"}
+_JSON_ONLY = {"history", "labels", "duplicates"}
 
 
 def printable(text: str) -> str:
@@ -28,20 +30,39 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def show(report: Report, *, as_json: bool) -> None:
+@dataclass(frozen=True)
+class Table:
+    """A list in JSON; for people, one `row` of named cells per record."""
+
+    records: list[dict[str, Any]]
+    row: Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def show(report: Report | Table, *, as_json: bool) -> None:
     if as_json:
         print(json.dumps(_strict(report), indent=2))
         return
-    rows = [
-        (_heading(key) if index == 0 else "", _cell(item))
-        for key, value in report.items()
-        if key not in _JSON_ONLY and value is not None
-        for index, item in enumerate(value if isinstance(value, list) else [value])
+    facts = {"": report} if isinstance(report, Table) else report
+    blocks = [
+        [
+            [_heading(key) if index == 0 else "", _cell(item)]
+            for key, value in facts.items()
+            if key not in _JSON_ONLY and value is not None and not isinstance(value, Table)
+            for index, item in enumerate(value if isinstance(value, list) else [value])
+        ]
     ]
-    width = max(len(heading) for heading, _ in rows)
-    table = "\n".join(f"{heading:<{width}}  {printable(cell)}" for heading, cell in rows)
+    for table in (value for value in facts.values() if isinstance(value, Table)):
+        rows = [table.row(record) for record in table.records]
+        blocks.append([list(rows[0]), *([_cell(cell) for cell in row.values()] for row in rows)])
+    text = "\n\n".join(_aligned(block) for block in blocks if block)
     encoding = sys.stdout.encoding or "utf-8"
-    print(table.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _heading(key: str) -> str:
@@ -62,6 +83,8 @@ def _cell(value: object) -> str:
 
 def _strict(value: Any) -> Any:
     """JSON has no infinity, so the PSNR of an exact result is null."""
+    if isinstance(value, Table):
+        return _strict(value.records)
     if isinstance(value, Mapping):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

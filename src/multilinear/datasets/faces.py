@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from multilinear.algebra.filters import LUMA
 from multilinear.algebra.ranks import is_count
 from multilinear.algebra.types import Array
 from multilinear.datasets.head import Head, Shot
 from multilinear.errors import MultilinearError
 from multilinear.sources.progress import stage
 from multilinear.sources.threads import run_all
-
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +64,7 @@ def make_faces(
             yaw, light, smile = (float(factor[index]) for factor in grid[1:])
             shot = Shot(yaw, light, smile, (rng.normal(0, 0.015), rng.normal(0, 0.015)))
             picture = head.render(size, shot)
-            picture = picture if colour else picture @ _LUMA
+            picture = picture if colour else picture @ LUMA.astype(np.float32)
             noise = rng.standard_normal(shape, np.float32)
             images[index] = np.rint(255 * picture + 1.5 * noise).clip(0, 255)
 

@@ -2,7 +2,7 @@
 
 import os
 from math import prod
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,12 +25,19 @@ from multilinear.sources.memory import parse_memory
 from multilinear.sources.source import Source, array_source
 from multilinear.storage.model_file import Saved, save_model
 
-Model = TypeVar("Model", bound=Reducer)
+
+class Fitted(Protocol):
+    @property
+    def sample_shape(self) -> Shape: ...
+
+
+Model = TypeVar("Model", bound=Fitted)
+Reducing = TypeVar("Reducing", bound=Reducer)
 Samples = ArrayLike | ImageCollection
 
 
-class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignore[misc]
-    """An estimator whose fitted state is one `Reducer`, `model_`. Subclasses write `_solve`."""
+class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
+    """An estimator whose fitted state is one object, `model_`. Subclasses write `_solve`."""
 
     #: The method's name in model files and on the command line.
     method_name: ClassVar[str]
@@ -45,13 +52,6 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Supervised methods take `y`, which defaults to an image collection's labels.
         """
         return self._fit(X, y)
-
-    def transform(self, X: Samples) -> Array:
-        """The features of each sample, as (n_samples, n_features).
-
-        An image collection is first prepared as the training images were.
-        """
-        return self.model_.transform(self._new_samples(X))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to `path`, replacing any file there. `load` reads it back."""
@@ -84,7 +84,6 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -102,10 +101,6 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self._describe_input(X, source.shape[1:])
         return self
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.model_.n_features
-
     def _options(self) -> dict[str, Any]:
         """The parameters that shape the model; the memory budget belongs to the machine."""
         return {name: value for name, value in self.get_params().items() if name != "memory"}
@@ -119,11 +114,15 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.sample_shape_, self.n_features_in_ = sample_shape, prod(sample_shape)
         self.preparation_ = X.preparation if isinstance(X, ImageCollection) else None
 
+    def _prepared(self, X: Samples) -> Samples:
+        if isinstance(X, ImageCollection) and self.preparation_:
+            return X.prepared_as(self.preparation_)
+        return X
+
     def _new_samples(self, X: Samples) -> Source:
         """`X` as a source, checked against what was seen in `fit`."""
         check_is_fitted(self)
-        if isinstance(X, ImageCollection) and self.preparation_:
-            X = X.prepared_as(self.preparation_)
+        X = self._prepared(X)
         source = self._as_source(X)
         if len(self.sample_shape_) == 1 and len(source.shape) == 2:
             validate_data(self, X, reset=False, skip_check_array=True)
@@ -145,7 +144,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if y is None and not isinstance(X, ImageCollection):
             name = type(self).__name__
             raise MultilinearError(f"{name} requires y to be passed, but the target y is None.")
-        labels: Array = column_or_1d(X.labels if y is None else y, warn=True)  # type: ignore[union-attr]
+        labels: Array = column_or_1d(X.class_labels() if y is None else y, warn=True)  # type: ignore[union-attr]
         if len(labels) != source.shape[0]:
             raise MultilinearError(f"Got {len(labels)} labels for {source.shape[0]} samples.")
         if labels.dtype.kind not in "biuU":
@@ -157,13 +156,31 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return labels
 
 
-class Invertible(Transformer[Model]):
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Reducing]):  # type: ignore[misc]
+    def transform(self, X: Samples) -> Array:
+        """The features of each sample, as (n_samples, n_features).
+
+        An image collection is first prepared as the training images were.
+        """
+        return self.model_.transform(self._new_samples(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.model_.n_features
+
+
+class Invertible(Transformer[Reducing]):
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The samples that the features stand for, as (n_samples, *sample_shape)."""
         return self.model_.inverse_transform(self._as_source(X))
 
 
-class Supervised(Transformer[Model]):
+class Supervised(Estimator[Model]):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True

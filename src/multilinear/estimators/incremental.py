@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 
 from multilinear.algebra.types import Shape
 from multilinear.errors import MultilinearError
-from multilinear.estimators.base import Model, Samples, Transformer
+from multilinear.estimators.base import Reducing, Samples, Transformer
 from multilinear.solvers.batches import Batches
 from multilinear.solvers.moments import Moments, measure_moments
 from multilinear.solvers.survey import survey
 from multilinear.sources.memory import parse_memory
 
 
-class Incremental(Transformer[Model]):
+class Incremental(Transformer[Reducing]):
     """Batches are only recorded. The model is solved when it is next needed."""
 
     _batches: Batches | None = None
@@ -23,7 +23,7 @@ class Incremental(Transformer[Model]):
         """An empty record for a collection of `shape`."""
         raise NotImplementedError
 
-    def _solve_moments(self, moments: Moments) -> Model:
+    def _solve_moments(self, moments: Moments) -> Reducing:
         raise NotImplementedError
 
     def _fitted_moments(self) -> Moments | None:
@@ -52,7 +52,7 @@ class Incremental(Transformer[Model]):
         self._batches, self._solved = batches, None
         return self
 
-    def _solve_pending(self) -> Model:
+    def _solve_pending(self) -> Reducing:
         if self._batches is None:
             return super()._solve_pending()
         if self._batches.moments is not None:

@@ -16,7 +16,7 @@ from multilinear.algebra.types import Array, DType, Shape
 from multilinear.errors import MultilinearError
 from multilinear.images.decoding import Form
 from multilinear.images.grouping import Grouping, arrange, group_name
-from multilinear.images.listing import ImageFile, list_images
+from multilinear.images.listing import ImageFile, list_images, suggest_pattern
 from multilinear.images.stack import Request, Stack, decode
 from multilinear.sources.memory import allocate, parse_memory
 from multilinear.sources.source import Source
@@ -101,6 +101,22 @@ class ImageCollection:
         """What each of the pattern's fields matched, one string per image."""
         files = self.files
         return {name: np.array([file.fields[name] for file in files]) for name in files[0].fields}
+
+    @property
+    def conditions(self) -> dict[str, Array]:
+        """The fields after the label, which TensorFaces takes as its factors."""
+        return {} if self._grouping else dict(list(self.fields.items())[1:])
+
+    def class_labels(self) -> Array:
+        """`labels`, unless some would only be the name of the folder that was given."""
+        loose = [file.name for file in self.files if "/" not in file.name and not file.fields]
+        if loose:
+            raise MultilinearError(
+                f"{loose[0]} is not in a subfolder, so nothing says who or what it shows. Give "
+                f"each class a subfolder, or read labels from the names with --pattern "
+                f"'{suggest_pattern(loose)}' (pattern= in Python)."
+            )
+        return self.labels
 
     @property
     def unreadable(self) -> list[str]:

@@ -146,3 +146,18 @@ def _labelled_by_pattern(images: list[tuple[str, str]], pattern: str, top: str) 
             f"The first is named {images[0][1]!r}."
         )
     return files
+
+
+def suggest_pattern(names: Sequence[str]) -> str:
+    """A pattern that matches all of `names`, which lie in one folder."""
+    stems, suffixes = zip(*map(os.path.splitext, names), strict=True)
+    if not {suffix.lower() for suffix in suffixes} <= IMAGE_SUFFIXES:
+        return "{person}.{condition}" if all(suffixes) else "{person}"
+    suffix = suffixes[0] if len({suffix.lower() for suffix in suffixes}) == 1 else ".{}"
+    if all(re.fullmatch(r"(img|dsc|image|photo)?[-_ ]?\d+", stem.lower()) for stem in stems):
+        return "{person}/{}" + suffix
+    for separator in "-_ .":
+        people = {stem.partition(separator)[0] for stem in stems}
+        if all(separator in stem[1:-1] for stem in stems) and len(people) < len(stems):
+            return "{person}" + separator + "{view}" + suffix
+    return "{person}" + suffix

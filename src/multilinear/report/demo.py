@@ -12,6 +12,7 @@ from multilinear.datasets.bundled import digits, photographs
 from multilinear.datasets.faces import make_faces
 from multilinear.images.collection import load_images
 from multilinear.models.csa import CSAModel, fit_csa
+from multilinear.recognition.gallery import fit_gallery, roster_for
 from multilinear.report.figures import image_rows
 from multilinear.sources.source import Source
 from multilinear.storage.model_file import Saved, save_model
@@ -48,7 +49,28 @@ def run_demo(folder: Path) -> dict[str, Any]:
     }
     _draw(list(panels.values()), folder / PICTURE)
     keys = ("n_samples", "ranks", "relative_error", "compression_ratio")
-    return {name: {k: panel.model.summary()[k] for k in keys} for name, panel in panels.items()}
+    results = {name: {k: panel.model.summary()[k] for k in keys} for name, panel in panels.items()}
+    return {**results, "recognition": _recognise()}
+
+
+def _recognise() -> list[str]:
+    """Enrol generated people, then show the gallery new images of two of them and a stranger."""
+    faces = make_faces(people=31, poses=[-10, 0, 10], expressions=2, size=(64, 80))
+    labels = np.array([f"person{person + 1}" for person in faces.person])
+    enrolled = (faces.person < 30) & (faces.pose != 0)
+    roster = roster_for("auto", Source(faces.images[enrolled]), labels[enrolled])
+    gallery = fit_gallery("auto", faces.images.shape[1:], roster, 0.01)
+    probes = np.isin(faces.person, [0, 1, 30]) & (faces.pose == 0) & (faces.light == 0)
+    probes &= faces.expression == 0
+    lines = [f"30 generated people enrolled; threshold {gallery.calibration.threshold:.2f}"]
+    for label, match in zip(
+        labels[probes], gallery.identify(Source(faces.images[probes])), strict=True
+    ):
+        who = label if label in labels[enrolled] else "a stranger"
+        lines.append(
+            f"new image of {who}: {match.label or 'not in the gallery'} (score {match.score:.2f})"
+        )
+    return lines
 
 
 def _faces_from_a_folder(folder: Path) -> _Panel:

@@ -1,11 +1,25 @@
 """Figures. Each draws on the matplotlib axes that it is given, and returns them."""
 
 from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from multilinear.algebra.types import Array
+from multilinear.recognition.evaluation import Result
+
+#: Okabe and Ito's colours, which colour-blind readers can tell apart, each with its own dashes.
+LINES: list[dict[str, Any]] = [
+    {"color": "#0072B2", "linestyle": "-"},
+    {"color": "#D55E00", "linestyle": "--"},
+    {"color": "#009E73", "linestyle": "-."},
+    {"color": "#CC79A7", "linestyle": ":"},
+    {"color": "#000000", "linestyle": (0, (5, 1, 1, 1, 1, 1))},
+    {"color": "#E69F00", "linestyle": (0, (8, 3))},
+]
 
 
 def image_rows(axes: Axes, rows: Mapping[str, Array], white: float = 255) -> Axes:
@@ -20,4 +34,47 @@ def image_rows(axes: Axes, rows: Mapping[str, Array], white: float = 255) -> Axe
     axes.set_xticks([])
     axes.tick_params(length=0)
     axes.set_frame_on(False)
+    return axes
+
+
+def image_pair(axes: Axes, images: Array, title: str) -> Axes:
+    """Draw images side by side, on the scale of their own values, under a plain-text title."""
+    span = np.ptp(images) or 1
+    axes.imshow(np.hstack((images - images.min()) / span), cmap="gray", vmin=0, vmax=1)
+    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.set_axis_off()
+    return axes
+
+
+def match_rank_curves(axes: Axes, results: Mapping[str, Result]) -> Axes:
+    """The share of probes whose person is among the first so many candidates."""
+    ranks = np.arange(1, 1 + min(20, max(2, *(result.ranks.max() for result in results.values()))))
+    for (name, result), style in zip(results.items(), cycle(LINES), strict=False):
+        axes.plot(ranks, 100 * (result.ranks[:, None] <= ranks).mean(axis=0), label=name, **style)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return _labelled(axes, "Candidates considered", "Right person among them (%)")
+
+
+def open_set_curves(axes: Axes, results: Mapping[str, Result]) -> Axes:
+    """Known images named against strangers accepted. A dot marks the calibrated threshold."""
+    for (name, result), style in zip(results.items(), cycle(LINES), strict=False):
+        if (found := result.open_set) is not None:
+            axes.plot(*(100 * share for share in found.curve()), label=name, **style)
+            axes.plot(
+                100 * found.false_accepts,
+                100 * found.named,
+                "o",
+                color=style["color"],
+                clip_on=False,
+            )
+    axes.set_xscale("symlog", linthresh=1)
+    axes.set_xticks([0, 1, 2, 5, 10, 20, 50, 100], ["0", "1", "2", "5", "10", "20", "50", "100"])
+    axes.set(xlim=(0, 100), ylim=(0, 101), title="Dots: the calibrated thresholds")
+    return _labelled(axes, "Strangers' images accepted (%)", "Known images named rightly (%)")
+
+
+def _labelled(axes: Axes, x: str, y: str) -> Axes:
+    axes.set(xlabel=x, ylabel=y)
+    axes.grid(alpha=0.3)
+    axes.legend()
     return axes

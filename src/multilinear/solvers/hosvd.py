@@ -26,6 +26,10 @@ class Decomposition:
     def size(self) -> int:
         return self.core.size + sum(factor.size for factor in self.factors.values())
 
+    def to_array(self) -> Array:
+        expanding = kernels.factors_as(kernels.transposed(self.factors), self.core.dtype)
+        return kernels.contract(self.core, expanding)
+
     def core_data(self, memory: int) -> Data:
         return Data(Source(self.core, memory), self.core.dtype)
 

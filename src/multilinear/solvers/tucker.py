@@ -83,17 +83,15 @@ class Completion:
         for _ in range(stop.max_iter):
             data, trial = self._data(), dict(factors)
             sweep_once(data, trial)
-            core = data.project(trial)
-            model = kernels.contract(
-                core, kernels.transposed(kernels.factors_as(trial, core.dtype))
-            )
+            found = hosvd.with_factors(data, trial, 0.0)
+            model = found.to_array()
             filling = model.reshape(-1)[holes]
             residual = (self._filled - model).reshape(-1)
             residual[holes] = 0
             error = kernels.sum_of_squares(residual)
             gain = np.inf if best is None else best.squared_error - error
             if gain > 0:
-                best, factors = Decomposition(core, trial, error, {}), trial
+                best, factors = replace(found, squared_error=error), trial
             # Only a step without momentum shows whether anything is left to gain.
             stalled = gain <= stop.tol * error
             if converged := bool(error <= floor or (stalled and steps <= 1)):

@@ -1,7 +1,7 @@
 """A hook through which long passes report how far they are."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 #: Called with the stage's name, the steps done and the steps in all, from any thread.
@@ -12,13 +12,18 @@ _stage: ContextVar[str] = ContextVar("stage", default="Working")
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Listener | None) -> Iterator[None]:
     """Send the progress of everything inside to `listener`."""
     token = _listener.set(listener)
     try:
         yield
     finally:
         _listener.reset(token)
+
+
+def quiet() -> AbstractContextManager[None]:
+    """Hide the passes made inside, for a loop that reports its own rounds."""
+    return listening(None)
 
 
 @contextmanager

@@ -24,15 +24,15 @@ def _move(staged: Path, destination: Path) -> None:
 
 
 @contextmanager
-def new_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+def new_file(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
     """A path to write to, which becomes `path` if the block ends without an error."""
     destination = Path(path).expanduser().resolve()
     if destination.exists() and not destination.is_file():
         raise MultilinearError(f"{path} is not a regular file. Choose another output.")
     staged = _staging_path(destination)
     try:
-        staged.touch(exist_ok=False)
-        if destination.exists():
+        staged.touch(0o600 if private else 0o666, exist_ok=False)
+        if destination.exists() and not private:
             shutil.copymode(destination, staged)
         yield staged
         with staged.open("rb+") as file:

@@ -15,12 +15,16 @@ from multilinear.storage.atomic import new_file
 
 
 def write_container(
-    path: str | os.PathLike[str], document: str, arrays: Mapping[str, Array]
+    path: str | os.PathLike[str],
+    document: str,
+    arrays: Mapping[str, Array],
+    *,
+    private: bool = False,
 ) -> None:
     # safetensors writes an array's buffer as it lies, whatever its strides.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata = {"multilinear": document, "sha256": _checksum(document, packed)}
-    with new_file(path) as staged:
+    with new_file(path, private=private) as staged:
         staged.write_bytes(save(packed, metadata))
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from multilinear.algebra.types import Array
 from multilinear.errors import FileFormatError
 from multilinear.images.collection import Preparation
-from multilinear.models.methods import MODELS
 from multilinear.models.reducer import Reducer
 from multilinear.storage.container import read_container, write_container
+from multilinear.storage.schemas import BIOMETRIC, GALLERIES, MODELS
 
 FORMAT_VERSION = 1
 
@@ -32,9 +32,15 @@ class Saved(Generic[Model]):
 
 
 @dataclass(frozen=True)
+class _GalleryHead:
+    method: str = ""
+
+
+@dataclass(frozen=True)
 class _Head:
     format_version: int
     method: str = ""
+    model: _GalleryHead = _GalleryHead()
 
 
 def save_model(path: str | os.PathLike[str], saved: Saved[Any]) -> None:
@@ -50,14 +56,14 @@ def save_model(path: str | os.PathLike[str], saved: Saved[Any]) -> None:
 
     options = msgspec.to_builtins(saved.options, enc_hook=lambda value: np.asarray(value).tolist())
     document = msgspec.json.encode({**vars(saved), "options": options}, enc_hook=encode)
-    write_container(path, document.decode(), arrays)
+    write_container(path, document.decode(), arrays, private=saved.method in BIOMETRIC)
 
 
 def load_reducer(path: str | os.PathLike[str]) -> Saved[Reducer]:
     """A model that can be applied to new samples."""
     saved = load_model(path)
     if not isinstance(saved.model, Reducer):
-        raise FileFormatError(f"{path} holds one decomposed tensor, not a model for new samples.")
+        raise FileFormatError(f"{path} holds a {saved.method} model, which does not give features.")
     return saved
 
 
@@ -71,12 +77,17 @@ def load_model(path: str | os.PathLike[str]) -> Saved[Any]:
 
     try:
         head = msgspec.json.decode(document, type=_Head)
-        if head.format_version > FORMAT_VERSION or head.method not in MODELS:
+        kind = (
+            GALLERIES.get(head.model.method)
+            if head.method == "gallery"
+            else MODELS.get(head.method)
+        )
+        if head.format_version > FORMAT_VERSION or kind is None:
             raise FileFormatError(
                 f"{path} holds a {head.method!r} model in format version {head.format_version}, "
                 "which is newer than this release can read. Upgrade multilinear."
             )
-        schema: Any = Saved.__class_getitem__(MODELS[head.method])  # type: ignore[attr-defined]
+        schema: Any = Saved.__class_getitem__(kind)  # type: ignore[attr-defined]
         saved: Saved[Any] = msgspec.json.decode(document, type=schema, dec_hook=decode)
     except msgspec.DecodeError as error:
         raise FileFormatError(f"{path} is not a valid model: {error}.") from error

@@ -1,0 +1,54 @@
+"""`multilinear enroll`."""
+
+import argparse
+from pathlib import Path
+
+from multilinear.cli import options
+from multilinear.cli.terminal import Report
+from multilinear.errors import MultilinearError
+
+SUMMARY = "Enrol labelled images in a new gallery, or add them to one."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_source(parser)
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument(
+        "-o", "--output", type=Path, metavar="GALLERY", help="the gallery to create"
+    )
+    target.add_argument("--into", type=Path, metavar="GALLERY", help="the gallery to add to")
+    options.add_force(parser)
+    parser.add_argument("--label", metavar="NAME", help="every image is of this person")
+    parser.add_argument("--method", choices=options.RECOGNITION_METHODS, help="default: auto")
+    options.add_false_accept_rate(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from multilinear.cli.inputs import open_source
+    from multilinear.models.reducer import check_samples
+    from multilinear.recognition.gallery import fit_gallery
+    from multilinear.storage.galleries import editing_gallery, save_gallery
+
+    rate = arguments.false_accept_rate
+    if arguments.into is None:
+        options.check_output(arguments)
+        samples, method = open_source(arguments), arguments.method or "auto"
+        roster = samples.roster(method, arguments.label)
+        gallery = fit_gallery(
+            method, samples.source.shape[1:], roster, 0.01 if rate is None else rate
+        )
+        save_gallery(arguments.output, gallery, samples.preparation)
+    else:
+        with editing_gallery(arguments.into) as saved:
+            old = saved.model
+            if arguments.method not in (None, old.method):
+                raise MultilinearError(
+                    f"{arguments.into} uses the method {old.method}. To change that, enrol all "
+                    "the images in a new gallery."
+                )
+            samples = open_source(arguments, saved.preparation)
+            check_samples(samples.source.shape, old.sample_shape)
+            gallery = old.with_more(samples.roster(old.method, arguments.label), rate)
+            save_gallery(arguments.into, gallery, saved.preparation, saved.feature_names)
+    output = str(arguments.output or arguments.into)
+    return {**samples.summary(), **gallery.summary(), "output": output}

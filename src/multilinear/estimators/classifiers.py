@@ -1,0 +1,161 @@
+"""TensorFaces and the per-class subspace classifier."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+
+from multilinear.algebra.ranks import RankRequest, check_count
+from multilinear.algebra.types import Array
+from multilinear.errors import MultilinearError
+from multilinear.estimators.base import Samples, Supervised
+from multilinear.estimators.recognizer import Conditions, names_and_conditions
+from multilinear.recognition.classifiers import Classifier, Features, SomeMatcher, describe
+from multilinear.recognition.gallery import Roster
+from multilinear.recognition.grid import Level
+from multilinear.recognition.matches import Match, matches
+from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
+from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
+from multilinear.sources.source import Source
+
+
+class _Classifier(ClassifierMixin, Supervised[Classifier[SomeMatcher]]):  # type: ignore[misc]
+    def predict(self, X: Samples) -> Array:
+        """The closest class, however far."""
+        return self.model_.predict(self._new_samples(X))
+
+    @property
+    def classes_(self) -> Array:
+        return self.model_.classes.to_array()
+
+
+class TensorFaces(_Classifier[TensorFacesMatcher]):
+    """TensorFaces: the HOSVD of pixels x conditions x people gives each person one vector.
+
+    A new image is solved for that vector under each condition, and goes to the nearest person.
+    For a threshold that is calibrated rather than given, use ``Recognizer("tensorfaces")``.
+
+    Parameters
+    ----------
+    ranks : sequence of int or None, optional
+        For the pixels, each factor and the people. None keeps all of a mode.
+    tolerance : float, optional
+        `identify` calls an image unknown when its distance is above this.
+    memory : int or str, optional
+    """
+
+    method_name = "tensorfaces"
+
+    def __init__(
+        self,
+        ranks: RankRequest | None = None,
+        *,
+        tolerance: float | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        self.ranks = ranks
+        self.tolerance = tolerance
+        self.memory = memory
+
+    def fit(
+        self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
+    ) -> Self:
+        """Fit to images of people, `y`.
+
+        `conditions` maps each factor, such as "pose", to one value per image. It defaults to the
+        fields of a collection's pattern after the first, or else to each person's images in
+        order, as the factor "image". Images in one cell are averaged, and empty cells are filled.
+        """
+        source = self._as_source(X)
+        labels = np.asarray(self._labels(X, y, source))
+        roster = Roster.of(describe(source, "pixels"), labels, *names_and_conditions(X, conditions))
+        matcher = fit_tensorfaces(roster.enrolled(roster.samples), self.ranks)
+        self._solved = Classifier(source.shape[1:], "pixels", roster.classes, roster.names, matcher)
+        self._describe_input(X, source.shape[1:])
+        return self
+
+    def identify(self, X: Samples) -> list[Match]:
+        """One match per image, with its `condition`. The score is minus the distance."""
+        model = self.model_
+        scores = model.scores(self._new_samples(X))
+        limit = np.inf if self.tolerance is None else self.tolerance
+        return matches(
+            scores, -scores.values.max(axis=1) <= limit, model.classes.values, model.names
+        )
+
+    def synthesize(self, label: object, **condition: Level) -> Array:
+        """The model's image of a known person, as in ``synthesize("ann", pose="left")``."""
+        model = self.model_
+        if label not in model.classes.values:
+            raise MultilinearError(f"Nobody named {label!r} is in the model.")
+        person = model.classes.values.index(label)
+        return model.matcher.synthesise(person, condition).reshape(model.sample_shape)
+
+    @property
+    def core_(self) -> Array:
+        return self.model_.matcher.core
+
+    @property
+    def factors_(self) -> list[Array]:
+        """The bases of the pixels, each factor and the people, which has a row per person."""
+        return list(self.model_.matcher.bases)
+
+
+class SubspaceClassifier(_Classifier[SubspaceMatcher]):
+    """One subspace per class, for digits and objects. The class with the least residual wins.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Basis vectors per class. By default it is chosen by cross-validation on the training data.
+    features : {"pixels", "gradients"}, default "pixels"
+        "gradients" matches the directions of edges, and roughly halves the errors on digits.
+    image_ranks : sequence of int or None, optional
+        Use each class's HOSVD instead of its SVD, with a sample's modes cut to these ranks.
+    memory : int or str, optional
+    """
+
+    method_name = "subspace"
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        features: Features = "pixels",
+        image_ranks: RankRequest | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.features = features
+        self.image_ranks = image_ranks
+        self.memory = memory
+
+    def residuals(self, X: Samples) -> Array:
+        """(n_samples, n_classes): the distance from each subspace, over the sample's length."""
+        return np.negative(self.model_.scores(self._new_samples(X)).values)
+
+    @property
+    def n_components_(self) -> int:
+        return int(self.model_.matcher.bases.shape[2])
+
+    @property
+    def bases_(self) -> Array:
+        """(n_classes, n_components, features)."""
+        return np.moveaxis(self.model_.matcher.bases, 0, -1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # Lines through the origin cannot separate every pair of blobs in a plane.
+        tags.classifier_tags.poor_score = True
+        return tags
+
+    def _solve(self, source: Source, labels: Array | None) -> Classifier[SubspaceMatcher]:
+        if self.image_ranks is not None and self.features != "pixels":
+            raise MultilinearError("image_ranks applies to features='pixels' only.")
+        roster = Roster.of(describe(source, self.features), np.asarray(labels))
+        rank, shape = self.n_components, source.shape[1:]
+        check_count(rank, roster.samples.shape[1], "the number of features")
+        matcher = fit_subspaces(roster.enrolled(roster.samples), shape, rank, self.image_ranks)
+        return Classifier(shape, self.features, roster.classes, (), matcher)

@@ -1,0 +1,66 @@
+"""An image as a tensor of Gabor magnitudes."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from multilinear.algebra import kernels
+from multilinear.algebra.filters import LUMA
+from multilinear.algebra.gabor import gabor_scale
+from multilinear.algebra.ranks import is_count
+from multilinear.algebra.types import Array, DType, Shape
+from multilinear.errors import MultilinearError
+from multilinear.models.reducer import BlockFunction, Reducer
+
+
+@dataclass(frozen=True, eq=False)
+class GaborModel(Reducer):
+    scales: int
+    orientations: int
+    step: int
+
+    def __post_init__(self) -> None:
+        if not all(map(is_count, (self.scales, self.orientations, self.step))) or self.scales > 16:
+            raise MultilinearError(
+                "scales, orientations and step must be whole numbers of 1 or more, with at most "
+                f"16 scales, not {self.scales!r}, {self.orientations!r} and {self.step!r}."
+            )
+        if len(self.sample_shape) > 2 and self.sample_shape[2:] != (3,):
+            raise MultilinearError(
+                f"Gabor filters take grey or colour images, not samples of {self.sample_shape}."
+            )
+
+    @property
+    def _image_shape(self) -> Shape:
+        return (1, *self.sample_shape) if len(self.sample_shape) == 1 else self.sample_shape[:2]
+
+    @property
+    def tensor_shape(self) -> Shape:
+        rows, columns = (-(-length // self.step) for length in self._image_shape)
+        return (rows, columns, self.scales * self.orientations)
+
+    @property
+    def n_features(self) -> int:
+        return prod(self.tensor_shape)
+
+    def encoder(self, dtype: DType) -> BlockFunction:
+        rows, columns, depth = self.tensor_shape
+
+        def encode(block: Array) -> Array:
+            images = kernels.cast(block, dtype)
+            images = images @ LUMA.astype(dtype) if images.ndim == 4 else images
+            images = images.reshape(-1, *self._image_shape)
+            planes = np.concatenate(
+                [
+                    gabor_scale(images, (rows, columns), s, self.orientations)
+                    for s in range(self.scales)
+                ]
+            )
+            return planes.reshape(depth, -1).T
+
+        return encode
+
+    def summary(self) -> dict[str, Any]:
+        return {"sample_shape": self.sample_shape, "tensor_shape": self.tensor_shape}

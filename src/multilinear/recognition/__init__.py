@@ -1,0 +1,1 @@
+"""Who is in this picture: features, matchers, calibration, galleries and evaluation."""

@@ -1,0 +1,186 @@
+"""Measure methods side by side, on images and on people that they have not seen."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from multilinear.algebra.types import Array
+from multilinear.models.labels import class_indices
+from multilinear.recognition.calibration import FEWEST_PEOPLE, check_rate
+from multilinear.recognition.gallery import Roster, fit_gallery, roster_for
+from multilinear.recognition.matcher import score_in_blocks
+from multilinear.recognition.methods import method_named
+from multilinear.recognition.splits import Split, held_out_masks, picture_ids
+from multilinear.sources.progress import quiet, stage, ticker
+from multilinear.sources.source import Source
+from multilinear.sources.threads import own_cores
+
+FACE_METHODS = ("auto", "fisherfaces", "eigenfaces", "csa", "tensorfaces")
+#: How many times half of the people are enrolled, and the other half play strangers.
+OPEN_SET_ROUNDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class OpenSet:
+    """Per probe: its top score, whether it is enrolled, rightly matched, and accepted."""
+
+    scores: Array
+    known: Array
+    right: Array
+    accepted: Array
+
+    @property
+    def false_accepts(self) -> float:
+        """The share of strangers' images that were given a name."""
+        return float(self.accepted[~self.known].mean())
+
+    @property
+    def named(self) -> float:
+        """The share of enrolled people's images that were given the right one."""
+        return float((self.accepted & self.right)[self.known].mean())
+
+    def curve(self) -> tuple[Array, Array]:
+        """Those two shares at every threshold."""
+        order = np.argsort(-self.scores)
+        known = self.known[order]
+        return np.cumsum(~known) / np.sum(~known), np.cumsum(self.right[order]) / np.sum(known)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One method. Per test sample: its index, the true class's rank from 1, and the best match."""
+
+    probes: Array
+    ranks: Array
+    truths: Array
+    guesses: Array
+    #: The index of the enrolled sample that stands for the guess.
+    matched: Array
+    open_set: OpenSet | None
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.ranks == 1))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval. It takes probes as independent, so it is on the narrow side."""
+        count, share, z = len(self.ranks), self.accuracy, 1.959964
+        middle = (share + z**2 / (2 * count)) / (1 + z**2 / count)
+        reach = z * sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2) / (1 + z**2 / count)
+        return max(0.0, middle - reach), min(1.0, middle + reach)
+
+    def summary(self) -> dict[str, Any]:
+        wrong = self.ranks > 1
+        pairs = Counter(zip(self.truths[wrong].tolist(), self.guesses[wrong].tolist(), strict=True))
+        return {
+            "accuracy": self.accuracy,
+            "interval": self.interval,
+            "errors": int(wrong.sum()),
+            "false_accepts": self.open_set and self.open_set.false_accepts,
+            "known_named": self.open_set and self.open_set.named,
+            "confusions": [
+                {"label": label, "taken_for": guess, "count": count}
+                for (label, guess), count in pairs.most_common()
+            ],
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    results: dict[str, Result]
+    split: Split
+    n_classes: int
+    n_samples: int
+    #: How many samples are copies of an earlier one. Each stayed on the same side as its original.
+    duplicates: int
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "n_samples": self.n_samples,
+            "classes": self.n_classes,
+            "split": self.split,
+            "n_tested": len(next(iter(self.results.values())).probes),
+            "duplicates": self.duplicates,
+            "methods": [{"method": name, **r.summary()} for name, r in self.results.items()],
+        }
+
+
+def evaluate_methods(
+    source: Source,
+    labels: Array,
+    conditions: Mapping[str, Array] | None = None,
+    *,
+    methods: Sequence[str] = FACE_METHODS,
+    split: Split = "cv",
+    folds: int = 5,
+    train: int = 5,
+    false_accept_rate: float = 0.01,
+) -> Evaluation:
+    """`multilinear.evaluate` describes the options."""
+    rate, (classes, groups, _) = check_rate(false_accept_rate), class_indices(labels)
+    chosen = {name: method_named(name) for name in methods}
+    results = {}
+    with own_cores():
+        pictures = picture_ids(source)
+        masks = held_out_masks(groups, pictures, split, folds, train)
+        for name, method in chosen.items():
+            roster = roster_for(name, source, labels, None, conditions)
+            features = method.features(roster.samples)
+            with stage(f"Evaluating {name}"):
+                probes, ranks, guesses, matched = _closed_set(name, roster, features, masks)
+                open_set = _open_set(name, roster, features, masks, pictures, rate)
+            results[name] = Result(
+                probes, ranks, labels[probes], classes[guesses], matched, open_set
+            )
+    duplicates = len(pictures) - len(np.unique(pictures))
+    return Evaluation(results, split, len(classes), len(labels), duplicates)
+
+
+def _closed_set(name: str, roster: Roster, features: Array, masks: list[Array]) -> list[Array]:
+    enrolled, rounds, tick = roster.enrolled(features), [], ticker(len(masks))
+    for mask in masks:
+        probes, training = np.flatnonzero(mask), np.flatnonzero(~mask)
+        with quiet():
+            matcher = method_named(name).fit(enrolled.subset(training), roster.samples.shape[1:])
+            scores = score_in_blocks(matcher, features[probes])
+        ranking = np.argsort(-scores.values, kind="stable")
+        guesses, ranks = ranking[:, 0], 1 + (ranking == roster.groups[probes, None]).argmax(axis=1)
+        rows = scores.sources[np.arange(len(probes)), guesses]
+        first_of_class = np.unique(roster.groups[training], return_index=True)[1]
+        matched = training[np.where(rows >= 0, rows, first_of_class[guesses])]
+        rounds.append((probes, ranks, guesses, matched))
+        tick()
+    return [np.concatenate(column) for column in zip(*rounds, strict=True)]
+
+
+def _open_set(
+    name: str, roster: Roster, features: Array, masks: list[Array], pictures: Array, rate: float
+) -> OpenSet | None:
+    count, groups = len(roster.classes.values), roster.groups
+    if count < 2 * FEWEST_PEOPLE - 1:
+        return None
+    # Leaving one image out would leave next to no known probes.
+    masks = masks if len(masks) <= 20 else [np.any(masks[start::5], axis=0) for start in range(5)]
+    rounds, rng, tick = [], np.random.default_rng(0), ticker(OPEN_SET_ROUNDS)
+    for number in range(OPEN_SET_ROUNDS):
+        people = rng.permutation(count)[: (count + 1) // 2]
+        rows = np.flatnonzero(np.isin(groups, people) & ~masks[number % len(masks)])
+        probes, present = ~np.isin(pictures, pictures[rows]), np.unique(groups[rows])
+        if len(present) < FEWEST_PEOPLE:
+            continue
+        with quiet():
+            gallery = fit_gallery(name, (), roster.only(rows), rate, features[rows])
+            scores = score_in_blocks(gallery.matcher, features[probes])
+        right = present[scores.values.argmax(axis=1)] == groups[probes]
+        accepted = gallery.accepts(scores, roster.samples[probes])
+        rounds.append(
+            (scores.values.max(axis=1), np.isin(groups[probes], present), right, accepted)
+        )
+        tick()
+    columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
+    return OpenSet(*columns) if rounds and 0 < columns[1].mean() < 1 else None

@@ -1,0 +1,193 @@
+"""Enrolled people: their working samples, a matcher fitted to them, and a threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from multilinear.algebra.types import Array, Shape
+from multilinear.errors import MultilinearError
+from multilinear.models.labels import Classes
+from multilinear.models.reducer import check_samples, require_consistent
+from multilinear.recognition.calibration import Calibration, calibrate, check_rate
+from multilinear.recognition.grid import Level
+from multilinear.recognition.matcher import Enrolled, Matcher, Scores, score_in_blocks
+from multilinear.recognition.matches import Match, matches
+from multilinear.recognition.methods import METHODS, method_named
+from multilinear.recognition.samples import roughness
+from multilinear.sources.source import Source
+from multilinear.sources.threads import own_cores
+
+SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
+
+#: Probes are described and scored this many at a time, to bound the memory.
+PROBES_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """Everything that was enrolled: all that a refit needs."""
+
+    #: Small grey images, or flat rows.
+    samples: Array
+    classes: Classes
+    groups: Array
+    names: tuple[str | None, ...]
+    conditions: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_consistent(self.groups.shape == (len(self.samples),) == (len(self.names),))
+        require_consistent(np.array_equal(np.unique(self.groups), range(len(self.classes.values))))
+
+    @classmethod
+    def of(
+        cls,
+        samples: Array,
+        labels: Array,
+        names: Sequence[str | None] | None = None,
+        conditions: Mapping[str, Sequence[Level] | Array] | None = None,
+    ) -> "Roster":
+        classes, groups = np.unique(labels, return_inverse=True)
+        columns = {name: tuple(np.asarray(v).tolist()) for name, v in (conditions or {}).items()}
+        if any(len(column) != len(samples) for column in columns.values()):
+            raise MultilinearError(f"Each condition needs {len(samples)} values, one per sample.")
+        names = tuple(names or [None] * len(samples))
+        return cls(samples, Classes.of(classes), groups, names, columns)
+
+    @property
+    def labels(self) -> Array:
+        return np.asarray(self.classes.to_array()[self.groups])
+
+    def enrolled(self, features: Array) -> Enrolled:
+        return Enrolled(features, self.groups, {k: np.array(v) for k, v in self.conditions.items()})
+
+    def only(self, rows: Array) -> "Roster":
+        conditions = {name: np.array(values)[rows] for name, values in self.conditions.items()}
+        names = [self.names[row] for row in rows]
+        return Roster.of(self.samples[rows], self.labels[rows], names, conditions)
+
+    def joined(self, new: "Roster") -> "Roster":
+        """Both, but for new images that their person already has."""
+        if isinstance(self.classes.values[0], str) != isinstance(new.classes.values[0], str):
+            raise MultilinearError(
+                f"The gallery's labels are like {self.classes.values[0]!r}, so "
+                f"{new.classes.values[0]!r} cannot join them. Use text or numbers throughout."
+            )
+        if self.conditions and set(new.conditions) != set(self.conditions):
+            raise MultilinearError(
+                f"The gallery's images have the conditions {', '.join(self.conditions)}. Give the "
+                "new ones the same, with --pattern (conditions= in Python)."
+            )
+        labels, samples = np.append(self.labels, new.labels), np.vstack([self.samples, new.samples])
+        conditions = {name: old + new.conditions[name] for name, old in self.conditions.items()}
+        both = Roster.of(samples, labels, self.names + new.names, conditions)
+        old = len(self.samples)
+        fresh = [
+            row
+            for row in range(old, len(samples))
+            if not np.isclose(
+                samples[:old][both.groups[:old] == both.groups[row]], samples[row], 1e-4, 0
+            )
+            .reshape(-1, samples[row].size)
+            .all(axis=1)
+            .any()
+        ]
+        return both.only(np.array([*range(old), *fresh]))
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery(Generic[SomeMatcher]):
+    method: str
+    #: Of the samples as they are given, before they are made small and grey.
+    sample_shape: Shape
+    roster: Roster
+    matcher: SomeMatcher
+    calibration: Calibration
+    #: An image rougher than this is noise. None where the samples are not images.
+    roughest: float | None
+
+    def __post_init__(self) -> None:
+        require_consistent(self.method in METHODS)
+
+    def identify(self, source: Source) -> list[Match]:
+        check_samples(source.shape, self.sample_shape)
+        method, found = METHODS[self.method], []
+        with own_cores():
+            samples = method.samples(source)
+            for start in range(0, len(samples), PROBES_AT_ONCE):
+                part = samples[start : start + PROBES_AT_ONCE]
+                scores = score_in_blocks(self.matcher, method.features(part))
+                accepted = self.accepts(scores, part)
+                found += matches(scores, accepted, self.roster.classes.values, self.roster.names)
+        return found
+
+    def accepts(self, scores: Scores, samples: Array) -> Array:
+        """Whether each probe is close enough, and is a picture of anything at all."""
+        accepted: Array = scores.values.max(axis=1) >= self.calibration.threshold
+        if self.roughest is not None:
+            rough = roughness(samples)
+            accepted &= (rough > 0) & (rough <= self.roughest)
+        return accepted
+
+    def with_more(self, new: Roster, rate: float | None = None) -> "Gallery[Any]":
+        return self._refitted(self.roster.joined(new), rate)
+
+    def without(self, label: object) -> "Gallery[Any]":
+        values = self.roster.classes.values
+        if label not in values:
+            raise MultilinearError(f"Nobody named {label!r} is among the {len(values)} enrolled.")
+        if len(values) <= 1 + (self.method == "fisherfaces"):
+            raise MultilinearError(
+                f"Without {label!r} too few people would be left for a gallery. Delete it instead."
+            )
+        rows = np.flatnonzero(self.roster.groups != values.index(label))
+        return self._refitted(self.roster.only(rows), None)
+
+    def _refitted(self, roster: Roster, rate: float | None) -> "Gallery[Any]":
+        rate = self.calibration.false_accept_rate if rate is None else rate
+        return fit_gallery(self.method, self.sample_shape, roster, rate)
+
+    def summary(self) -> dict[str, Any]:
+        calibration = self.calibration
+        return {
+            "method": self.method,
+            "people": len(self.roster.classes.values),
+            "n_samples": len(self.roster.samples),
+            "sample_shape": self.sample_shape,
+            "labels": self.roster.classes.values,
+            "false_accept_rate": calibration.false_accept_rate,
+            "threshold": calibration.threshold,
+            "calibrated": calibration.calibrated,
+            "note": calibration.note,
+        }
+
+
+def roster_for(
+    method: str,
+    source: Source,
+    labels: Array,
+    names: Sequence[str] | None = None,
+    conditions: Mapping[str, Sequence[Level] | Array] | None = None,
+) -> Roster:
+    """What `method` keeps of labelled samples. Only TensorFaces has a use for conditions."""
+    samples = method_named(method).samples(source)
+    return Roster.of(samples, labels, names, conditions if method == "tensorfaces" else None)
+
+
+def fit_gallery(
+    name: str, sample_shape: Shape, roster: Roster, rate: float, features: Array | None = None
+) -> Gallery[Any]:
+    """Fit and calibrate. `features` spares describing the roster's samples again."""
+    method, rate, shape = method_named(name), check_rate(rate), roster.samples.shape[1:]
+    with own_cores():
+        enrolled = roster.enrolled(
+            method.features(roster.samples) if features is None else features
+        )
+        matcher = method.fit(enrolled, shape)
+        calibration = calibrate(method, matcher, enrolled, shape, rate)
+    roughest = None
+    if len(shape) == 2:
+        most = float(roughness(roster.samples).max())
+        roughest = max(1.01 * most, min(2.5 * most, 1 + most / 2))
+    return Gallery(name, sample_shape, roster, matcher, calibration, roughest)

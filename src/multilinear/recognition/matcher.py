@@ -1,0 +1,75 @@
+"""What every recognition method provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from multilinear.algebra.types import Array
+from multilinear.sources.threads import run_map
+
+
+@dataclass(frozen=True, eq=False)
+class Enrolled:
+    """Feature rows, the class of each, and what is known of each one's conditions."""
+
+    features: Array
+    #: Indices from 0, with none unused.
+    groups: Array
+    conditions: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.groups.max()) + 1
+
+    def positions(self) -> Array:
+        """Each row's place among the rows of its class."""
+        order, sizes = np.argsort(self.groups, kind="stable"), np.bincount(self.groups)
+        positions = np.empty(len(order), int)
+        positions[order] = np.arange(len(order)) - (sizes.cumsum() - sizes).repeat(sizes)
+        return positions
+
+    def subset(self, rows: Array) -> "Enrolled":
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        return Enrolled(
+            self.features[rows], groups, {k: v[rows] for k, v in self.conditions.items()}
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """(probes, classes): how close each is, higher being closer, and which enrolled row says so.
+
+    The row is -1 where no single one does.
+    """
+
+    values: Array
+    sources: Array
+    #: Per probe, the condition of its best match, for the methods that model conditions.
+    conditions: list[dict[str, Any]] | None = None
+
+
+class Matcher(ABC):
+    """A fitted method. Subclasses are frozen dataclasses, and are stored in galleries."""
+
+    @abstractmethod
+    def scores(self, features: Array) -> Scores: ...
+
+
+def score_in_blocks(matcher: Matcher, features: Array) -> Scores:
+    """`matcher.scores`, in threads and in bounded memory."""
+    blocks = np.array_split(features, -(-len(features) // 128))
+    parts = run_map(matcher.scores, blocks)
+    conditions = [condition for part in parts for condition in part.conditions or ()]
+    values, sources = np.vstack([p.values for p in parts]), np.vstack([p.sources for p in parts])
+    return Scores(values, sources, conditions or None)
+
+
+def best_per_class(values: Array, groups: Array) -> Scores:
+    """From a score per enrolled row to each class's best."""
+    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
+    starts, ordered = sizes.cumsum() - sizes, values[:, order]
+    best = np.maximum.reduceat(ordered, starts, axis=1)
+    rows = np.where(ordered == best.repeat(sizes, axis=1), order, len(order))
+    return Scores(best, np.minimum.reduceat(rows, starts, axis=1))

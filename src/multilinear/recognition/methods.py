@@ -1,0 +1,73 @@
+"""The recognition methods by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from multilinear.algebra.types import Array, Shape
+from multilinear.errors import MultilinearError
+from multilinear.models.csa import CSAModel
+from multilinear.models.lda import LDAModel
+from multilinear.models.pca import PCAModel
+from multilinear.recognition import nearest
+from multilinear.recognition.classifiers import GRADIENT_AREA
+from multilinear.recognition.features import face_features, gradient_features, in_blocks
+from multilinear.recognition.matcher import Enrolled, Matcher
+from multilinear.recognition.samples import at_most, is_image, scaled_to, working_samples
+from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
+from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
+from multilinear.recognition.whitened import WhitenedMatcher, fit_whitened_matcher
+from multilinear.sources.source import Source
+
+
+#: Images keep their size, unless they are larger than any method can profit from.
+_OWN_SIZE = partial(at_most, area=128 * 128)
+
+
+@dataclass(frozen=True)
+class Method:
+    matcher: Any
+    #: Called with the enrolled features and the shape of a working sample.
+    fit: Callable[[Enrolled, Shape], Matcher]
+    #: The working size for images of a shape.
+    size: Callable[[Shape], tuple[int, int]] = _OWN_SIZE
+    #: What is matched, for images; by default, and for other samples, the values themselves.
+    describe: Callable[[Array], Array] | None = None
+    #: Whether scores are cosines, rather than negated distances.
+    cosine: bool = False
+
+    def samples(self, source: Source) -> Array:
+        shape = source.shape[1:]
+        return working_samples(source, self.size(shape) if is_image(shape) else None)
+
+    def features(self, samples: Array) -> Array:
+        if self.describe is None or samples.ndim == 2:
+            return np.reshape(samples, (len(samples), -1))
+        return in_blocks(self.describe, samples)
+
+
+METHODS = {
+    "auto": Method(
+        WhitenedMatcher,
+        fit_whitened_matcher,
+        partial(scaled_to, area=64 * 64, multiple=4),
+        face_features,
+        cosine=True,
+    ),
+    "tensorfaces": Method(TensorFacesMatcher, lambda enrolled, _: fit_tensorfaces(enrolled)),
+    "eigenfaces": Method(nearest.NearestMatcher[PCAModel], nearest.fit_eigenfaces),
+    "fisherfaces": Method(nearest.NearestMatcher[LDAModel], nearest.fit_fisherfaces),
+    "csa": Method(nearest.NearestMatcher[CSAModel], nearest.fit_csa_matcher),
+    "subspace": Method(
+        SubspaceMatcher, fit_subspaces, partial(at_most, area=GRADIENT_AREA), gradient_features
+    ),
+}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise MultilinearError(f"method must be one of {', '.join(METHODS)}, not {name!r}.")
+    return METHODS[name]

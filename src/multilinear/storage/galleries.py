@@ -1,0 +1,39 @@
+"""Gallery files, and changing one without losing somebody else's change."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from multilinear.errors import FileFormatError
+from multilinear.images.collection import Preparation
+from multilinear.recognition.gallery import Gallery
+from multilinear.storage.model_file import Saved, load_model, save_model
+
+
+def save_gallery(
+    path: str | os.PathLike[str],
+    gallery: Gallery[Any],
+    preparation: Preparation | None,
+    feature_names: list[str] | None = None,
+) -> None:
+    options = {"method": gallery.method, "false_accept_rate": gallery.calibration.false_accept_rate}
+    save_model(path, Saved("gallery", options, gallery, preparation, feature_names))
+
+
+def load_gallery(path: Path) -> Saved[Gallery[Any]]:
+    saved = load_model(path)
+    if not isinstance(saved.model, Gallery):
+        raise FileFormatError(f"{path} holds a {saved.method} model, not a gallery from 'enroll'.")
+    return saved
+
+
+@contextmanager
+def editing_gallery(path: Path) -> Iterator[Saved[Gallery[Any]]]:
+    """The gallery at `path`. Any other edit waits until the block ends."""
+    from filelock import FileLock
+
+    target = path.resolve(strict=True)
+    with FileLock(target.with_name(f".{target.name}.lock")):
+        yield load_gallery(path)
