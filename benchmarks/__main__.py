@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import csa, decompositions, subspaces, worker
+from benchmarks import csa, decompositions, recognition, subspaces, worker
 from benchmarks.data import DATA
 
-CASES = [*csa.CASES, *decompositions.CASES, *subspaces.CASES]
+CASES = [*csa.CASES, *decompositions.CASES, *subspaces.CASES, *recognition.CASES]
 
 
 def alone(function, *arguments):
@@ -30,7 +30,9 @@ def report(case, rows, rate):
             f"{row['error']:.7g} | {row['size']} | {row['seconds'] / ours['seconds']:.1f} |"
         )
     peers = [row["seconds"] for name, row in rows.items() if name != "multilinear"]
-    lead = min(peers, default=np.nan) / ours["seconds"]
+    if not peers:
+        return
+    lead = min(peers) / ours["seconds"]
     notes = [f"**{lead:.1f}x** the fastest peer (target {case.target:g}x)"]
     if case.reference in rows and rows[case.reference]["error"]:
         notes.append(f"error {ours['error'] / rows[case.reference]['error']:.6f}x the reference")

@@ -66,6 +66,7 @@ DATA = {
     "fei-1400": lambda: fei_like(1400),
     "colour": lambda: ml.make_faces(people=40, size=(240, 320), colour=True).images,
     "tiles": tiles,
+    "crowd": lambda: ml.make_faces(1000, poses=5, lights=1, size=(92, 112)).images,
     "pines": indian_pines,
     "photograph": photograph,
     "tall": lambda: classes(fei_like(100_000, 16, 16)),

@@ -142,6 +142,11 @@ class TestEveryForm:
         assert measured <= max_error
         assert t.relative_error == pytest.approx(measured, rel=1e-3, abs=max_error * 1e-3)
 
+    def test_an_error_far_below_the_request_is_reported_rightly(self, method, rng):
+        x = (290 + 0.1 * rng.standard_normal((50, 30, 30))).astype(np.float32)
+        t = DECOMPOSE[method](x, max_error=0.1)
+        assert t.relative_error == pytest.approx(oracles.relative_error(x, t.to_array()), rel=1e-4)
+
     def test_a_tiny_error_still_truncates(self, method):
         x = graded((40, 40, 40), 0.2)
         t = DECOMPOSE[method](x, max_error=1e-11)
@@ -256,6 +261,13 @@ class TestMissingEntries:
         t = ml.tucker(x * mask, max_error=1e-6, mask=mask)
         assert t.ranks == (4, 3, 3)
         assert oracles.relative_error(x, t.to_array()) < 1e-4
+
+    @pytest.mark.parametrize("max_error", [0.1, 0.03, 0.01])
+    def test_a_tight_error_does_not_send_the_holes_wild(self, faces, rng, max_error):
+        x, mask = faces.images, rng.random(faces.images.shape) > 0.3
+        t = ml.tucker(x, max_error=max_error, mask=mask)
+        assert max_error / 2 < oracles.relative_error(x[mask], t.to_array()[mask]) <= max_error
+        assert oracles.relative_error(x[~mask], t.to_array()[~mask]) < 0.12
 
     def test_the_error_counts_observed_entries_only(self, faces, rng):
         x, mask = faces.images, rng.random(faces.images.shape) > 0.3

@@ -57,6 +57,17 @@ class TestLDA:
         found = ml.LDA(shrinkage=0.2).fit(faces.images, y).components_.T
         oracles.assert_same_up_to_sign(found, expected, atol=1e-4 * np.abs(expected).max())
 
+    def test_unshrunk_it_keeps_faint_directions(self, rng):
+        y = np.arange(60) % 2
+        x = rng.standard_normal((60, 100)) + y[:, None]
+        x[:, 0] = 1e5 * rng.standard_normal(60)
+        assert ml.LDA(shrinkage=0).fit(x, y).score(x, y) == 1
+
+    @pytest.mark.parametrize("dtype", ["S", "T", "O"])
+    def test_text_labels_of_any_dtype(self, dtype):
+        x, y = np.array([[0], [0.1], [1], [1.1]]), np.array(["a", "a", "b", "b"], dtype)
+        assert list(ml.LDA().fit(x, y).predict(x)) == ["a", "a", "b", "b"]
+
     def test_units_do_not_matter(self):
         x, y = load_wine(return_X_y=True)
         expected = ml.LDA().fit(x, y).predict_proba(x)

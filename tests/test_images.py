@@ -52,6 +52,14 @@ class TestListing:
         assert list(images.labels) == ["1", "2"]
         assert list(images.fields["view"]) == ["01", "01"]
 
+    def test_labels_that_hold_the_separator_are_not_merged(self, tmp_path, grey):
+        for name in ["bob-1", "mary-ann-1", "mary-jane-1"]:
+            save(tmp_path / f"{name}.png", grey)
+        with pytest.raises(ValueError, match=r"mary-ann-1.*\{view:d\}"):
+            ml.load_images(tmp_path, pattern="{person}-{view}.png")
+        labels = ml.load_images(tmp_path, pattern="{person}-{view:d}.png").labels
+        assert list(labels) == ["bob", "mary-ann", "mary-jane"]
+
     def test_nothing_to_read(self, tmp_path, grey):
         with pytest.raises(ValueError, match="no images"):
             ml.load_images(tmp_path)
@@ -225,7 +233,7 @@ class TestCollection:
 
     def test_a_model_prepares_new_images_as_it_did_its_own(self, colour_folder, tmp_path):
         folder, _ = colour_folder
-        training = ml.load_images(folder, size=(10, 12), grey=True).group_by("label")
+        training = ml.load_images(folder, (10, 12), True, "{person}/{view}.png").group_by("person")
         ml.CSA((4, 4, 2)).fit(training).save(tmp_path / "model")
         csa = ml.load(tmp_path / "model")
         expected = csa.transform(training.to_array())
@@ -236,3 +244,4 @@ class TestCollection:
         with pytest.raises(ValueError, match=r"b\.png is 6x8.*8x6.*--size"):
             csa.transform(ml.load_images(save(tmp_path / "b.png", grey.T)))
         assert csa.transform(ml.load_images(tmp_path, size=(8, 6))).shape == (2, 4)
+        assert csa.transform(ml.load_images(tmp_path)[:1]).shape == (1, 4)

@@ -66,3 +66,9 @@ def test_a_refused_batch_changes_nothing():
 def test_it_is_absent_where_it_could_not_be_exact():
     for estimator in (ml.CSA(), ml.CSA((2, 2)), ml.MPCA(), ml.MLDA()):
         assert not hasattr(estimator, "partial_fit")
+
+
+def test_an_error_that_the_scatter_cannot_resolve_is_refused():
+    x, _ = labelled((4, 3))
+    with pytest.raises(ml.MultilinearError, match="1e-6 or more"):
+        ml.PCA(max_error=1e-9).partial_fit(x).transform(x)

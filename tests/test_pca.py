@@ -96,3 +96,11 @@ def test_it_is_centred_csa_on_flat_samples(faces):
 def test_impossible_counts(count):
     with pytest.raises(ml.MultilinearError, match="1 to 10"):
         ml.PCA(count).fit(np.ones((10, 6, 5)))
+
+
+def test_whitening_does_not_inflate_float32_rounding(rng):
+    x = rng.standard_normal((200, 5)).astype(np.float32)
+    x[:, 4] = x[:, 0] + x[:, 1]
+    assert ml.PCA(whiten=True).fit_transform(x).std(axis=0, ddof=1) == pytest.approx(
+        [1, 1, 1, 1, 0], abs=1e-4
+    )

@@ -92,3 +92,14 @@ def test_concurrent_fits_agree_and_restore_the_blas_threads(rng):
 )
 def test_memory_sizes(text, size):
     assert parse_memory(text) == size
+
+
+def test_choosing_ranks_stays_within_the_budget(rng):
+    x = rng.integers(0, 255, (400, 200, 200), dtype=np.uint8)
+    assert peak_bytes(lambda: ml.hosvd(x, max_error=0.52, memory="20MB")) < 20e6
+
+
+def test_many_classes_need_no_matrix_of_classes(rng):
+    x, y = rng.random((6000, 8)), np.arange(6000) // 3
+    lda = ml.LDA()
+    assert peak_bytes(lambda: lda.fit(x, y)) < 8 * 2000**2 / 4

@@ -215,7 +215,7 @@ def _result(found: Decomposition, energy: float, *, is_svd: bool = False) -> Tuc
     axes = range(found.core.ndim)
     values: dict[int, Array] = {axis: np.sqrt(squares) for axis, squares in found.values.items()}
     return Tucker(
-        found.core,
+        np.array(found.core) if isinstance(found.core, np.memmap) else found.core,
         tuple(found.factors.get(axis) for axis in axes),
         tuple(values.get(axis) for axis in axes),
         sqrt(found.squared_error / energy) if energy else 0.0,

@@ -83,7 +83,7 @@ def open_source(arguments: argparse.Namespace, preparation: Preparation | None =
         path,
         size=arguments.size,
         grey=arguments.grey,
-        pattern=arguments.pattern or (preparation.pattern if preparation else None),
+        pattern=arguments.pattern,
         exclude=arguments.exclude,
         skip_unreadable=arguments.skip_unreadable,
         memory=arguments.memory,

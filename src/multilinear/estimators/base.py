@@ -144,10 +144,15 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         if y is None and not isinstance(X, ImageCollection):
             name = type(self).__name__
             raise MultilinearError(f"{name} requires y to be passed, but the target y is None.")
-        labels: Array = column_or_1d(X.class_labels() if y is None else y, warn=True)  # type: ignore[union-attr]
+        y = X.class_labels() if y is None else y  # type: ignore[union-attr]
+        if isinstance(y, np.ndarray) and y.dtype.kind in "ST":
+            y = np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.array(y.tolist())
+        labels: Array = column_or_1d(y, warn=True)
         if len(labels) != source.shape[0]:
             raise MultilinearError(f"Got {len(labels)} labels for {source.shape[0]} samples.")
-        if labels.dtype.kind not in "biuU":
+        if labels.dtype.kind not in "biuUfO":
+            raise MultilinearError(f"Labels must be text or numbers, not {labels.dtype}.")
+        if labels.dtype.kind in "fO":
             assert_all_finite(labels, input_name="y")
             # Not on the labels as they are: it warns of many small classes, which are usual here.
             kind = type_of_target(labels[:20] if labels.dtype.kind == "O" else labels % 1)

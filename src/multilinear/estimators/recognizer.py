@@ -101,12 +101,13 @@ class Recognizer(ClassifierMixin, Supervised[Gallery[Any]]):  # type: ignore[mis
 
     @property
     def threshold_(self) -> float:
-        """The least score that `identify` accepts."""
-        return self.model_.calibration.threshold
+        """The least score that `identify` accepts; infinite where only near copies pass."""
+        threshold = self.model_.calibration.threshold
+        return np.inf if threshold is None else threshold
 
     @property
     def calibrated_(self) -> bool:
-        """False where the gallery is too small, and only near copies of its images are accepted."""
+        """False where the gallery is too small, and the threshold errs toward refusing."""
         return self.model_.calibration.calibrated
 
     def _roster(

@@ -16,7 +16,7 @@ from multilinear.algebra.types import Array, DType, Shape
 from multilinear.errors import MultilinearError
 from multilinear.images.decoding import Form
 from multilinear.images.grouping import Grouping, arrange, group_name
-from multilinear.images.listing import ImageFile, list_images, suggest_pattern
+from multilinear.images.listing import ImageFile, labelled_by_pattern, list_images, suggest_pattern
 from multilinear.images.stack import Request, Stack, decode
 from multilinear.sources.memory import allocate, parse_memory
 from multilinear.sources.source import Source
@@ -180,14 +180,21 @@ class ImageCollection:
                 f"The model takes images of {form.width}x{form.height}, so they cannot be resized "
                 f"to {'x'.join(map(str, request.size or ()))}."
             )
+        request = replace(request, form=form, size=size if preparation.resize else request.size)
         if not (self._is_decoded and self._stack.form == form):
-            request = replace(request, form=form, size=size if preparation.resize else request.size)
             # Reading `files` would decode them, in a form that is of no use.
             files = self.files if self._is_decoded else self._listed
             images = ImageCollection(files, request, self.memory, self._pattern, self.passed_over)
             images._grouping = self._grouping
         wanted = preparation.grouping
         if wanted and not images._grouping:
+            if preparation.pattern and not images._pattern:
+                files = labelled_by_pattern(
+                    [(f.path, f.name) for f in images.files], preparation.pattern
+                )
+                images = ImageCollection(
+                    files, request, self.memory, preparation.pattern, self.passed_over
+                )
             images = images.group_by(wanted.field)
         found = images._grouping
         if wanted and found and wanted.views and found.views and wanted.views != found.views:
@@ -211,11 +218,12 @@ class ImageCollection:
         return len(self.files) // self._n_views
 
     def __getitem__(self, key: Any) -> Any:
-        source = self.source
-        samples = np.arange(source.shape[0])[key]
+        samples = np.arange(len(self))[key]
         if samples.ndim == 0:
-            one = source.subset(samples[None])
+            one = self.source.subset(samples[None])
             return one.copy_to(np.empty(one.shape, one.dtype))[0]
+        if not samples.size:
+            raise MultilinearError("The selection holds no images.")
         views = np.arange(self._n_views)
         return self._selection((samples[:, None] * len(views) + views).ravel(), self._grouping)
 

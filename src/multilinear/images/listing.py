@@ -62,7 +62,7 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
     if pattern is None:
         files = [ImageFile(path, name, f"{top}/{name}".split("/")[-2], {}) for path, name in images]
     else:
-        files = _labelled_by_pattern(images, pattern, top)
+        files = labelled_by_pattern(images, pattern)
     kept = {file.path for file in files}
     return Listing(files, [name for path, name in named if path not in kept])
 
@@ -120,14 +120,16 @@ def _starts_like_image(path: str) -> bool:
         return _SIGNATURE.match(file.read(32)) is not None
 
 
-def _labelled_by_pattern(images: list[tuple[str, str]], pattern: str, top: str) -> list[ImageFile]:
+def labelled_by_pattern(images: list[tuple[str, str]], pattern: str) -> list[ImageFile]:
+    """The (path, name) pairs that match `pattern`, with their fields."""
     import parse
 
     try:
         parser = parse.compile(_composed(pattern))
         depth = len(PurePosixPath(pattern).parts)
         # Matching only as many trailing parts as the pattern has keeps slashes out of fields.
-        matches = [parser.parse("/".join(f"{top}/{n}".split("/")[-depth:])) for _, n in images]
+        ends = [os.path.abspath(path).split(os.sep)[-depth:] for path, _ in images]
+        matches = [parser.parse(_composed("/".join(end))) for end in ends]
     except (ValueError, KeyError, NotImplementedError) as error:
         raise MultilinearError(f"The pattern {pattern!r} is not valid: {error}.") from error
     if not parser.named_fields:
@@ -145,7 +147,23 @@ def _labelled_by_pattern(images: list[tuple[str, str]], pattern: str, top: str) 
             f"The pattern {pattern!r} matches none of the {len(images)} image(s). "
             f"The first is named {images[0][1]!r}."
         )
+    _refuse_split_labels(files, pattern)
     return files
+
+
+def _refuse_split_labels(files: list[ImageFile], pattern: str) -> None:
+    """A field takes as little as it can, so "mary-jane-1" and "mary-ann-1" would both be "mary"."""
+    joint = re.search(r"\{(\w+)\}([^{}/]+)\{(\w+)\}", pattern)
+    if joint is None or joint[1] != next(iter(files[0].fields)):
+        return
+    separator, field = joint[2], joint[3]
+    parts = [file.fields[field].split(separator) for file in files]
+    if all(part[-1].isdigit() for part in parts) and len(set(map(len, parts))) > 1:
+        name = max(zip(files, parts, strict=True), key=lambda pair: len(pair[1]))[0].name
+        raise MultilinearError(
+            f"The pattern can split {name!r} at more than one {separator!r}. If {field} is the "
+            f"number at the end, write it as {{{field}:d}}."
+        )
 
 
 def suggest_pattern(names: Sequence[str]) -> str:

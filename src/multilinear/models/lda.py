@@ -108,12 +108,17 @@ def fit_lda(
             span = min(span, max(LEADING_COMPONENTS, 2 * len(classes)))
             found = leading(by_sample, Keep(span), SUBSPACE)
         else:
-            found = leading(by_sample, Keep(lose_share=1e-6), SUBSPACE)
+            # Shrinkage swamps the faintest directions, so they matter only without it.
+            faintest = 1e-6 if amount is None or amount >= 1e-3 else 1e-18
+            found = leading(by_sample, Keep(lose_share=faintest), SUBSPACE)
         spreads = np.sqrt(found.values)
         scores = np.pad(found.vectors * spreads, ((0, 0), (0, max(0, span - len(spreads)))))
         moments = measure_moments(survey(Source(scores, source.memory)), labels, (1,))
         small = _solve(moments, count, amount, per_feature=False)
         weights = found.vectors / np.where(spreads > 0, spreads, 1)
+        by_sample = (
+            by_sample if found.values[-1] >= 1e-9 * found.values[0] else by_sample.in_double()
+        )
         directions = by_sample.times(weights @ small.directions[: len(spreads)])
     mean = np.asarray(data.mean)
     return _signed(replace(small, sample_shape=mean.shape, mean=mean, directions=directions))

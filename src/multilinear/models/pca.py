@@ -8,7 +8,8 @@ import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.ranks import check_count, check_max_error
-from multilinear.algebra.types import DOUBLE, Array, DType, Shape
+from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Shape
+from multilinear.errors import MultilinearError
 from multilinear.models.linear import LinearModel
 from multilinear.models.quality import Quality
 from multilinear.models.reducer import BlockFunction, require_consistent
@@ -28,13 +29,14 @@ class PCAModel(LinearModel):
     #: Along each direction, and in all, with divisor N - 1.
     variances: Array
     total_variance: float
-    whiten: bool
+    #: What each coordinate is divided by: 1, unless whitened.
+    scales: Array
     quality: Quality
     always_double: bool
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_consistent(self.variances.shape == self.directions.shape[1:])
+        require_consistent(self.variances.shape == self.scales.shape == self.directions.shape[1:])
 
     @property
     def n_features(self) -> int:
@@ -52,19 +54,12 @@ class PCAModel(LinearModel):
     def precision(self, stored: DType) -> DType:
         return DOUBLE if self.always_double else super().precision(stored)
 
-    def _scales(self, dtype: DType) -> Array:
-        """What whitening divides by. A direction with no variance is left as it is."""
-        if not self.whiten:
-            return np.ones(self.n_features, dtype)
-        spreads = np.sqrt(self.variances)
-        return np.where(spreads > 1e-12 * spreads[0], spreads, spreads[0] or 1).astype(dtype)
-
     def encoder(self, dtype: DType) -> BlockFunction:
-        project, scales = self.projector(dtype), self._scales(dtype)
+        project, scales = self.projector(dtype), self.scales.astype(dtype)
         return lambda block: project(block) / scales
 
     def decoder(self, dtype: DType) -> BlockFunction:
-        rows, scales = np.asarray(self.directions, dtype).T, self._scales(dtype)
+        rows, scales = np.asarray(self.directions, dtype).T, self.scales.astype(dtype)
         mean = self.mean.astype(dtype)
 
         def decode(features: Array) -> Array:
@@ -116,18 +111,23 @@ def fit_pca(
             is_whole = len(found.values) >= min(len(found.vectors), data.shape[0] - 1)
             lost = 0.0 if is_whole else _residual(data, found.vectors)
         mean = np.asarray(data.mean)
-        return _model(found, mean, Quality.of(surveyed, lost), whiten, max_error)
+        return _model(found, mean, Quality.of(surveyed, lost), whiten, max_error, source.dtype)
 
 
 def pca_from_moments(
     moments: Moments, *, n_components: float | None, max_error: float | None, whiten: bool
 ) -> PCAModel:
     keep = _request((moments.n_samples, *moments.sample_shape), n_components, max_error)
+    if max_error is not None and max_error < 1e-6:
+        raise MultilinearError(
+            f"The scatter matrix that partial_fit keeps cannot resolve an error of {max_error:g}. "
+            "Ask for 1e-6 or more, or use fit, which also takes a memory map."
+        )
     if max_error is not None:
         keep = _within(max_error, moments.uncentred_energy, float(moments.scatter.trace()))
     found = spectrum_of_gram(moments.scatter, keep)
     quality = Quality.of_moments(moments, found.discarded)
-    return _model(found, moments.means[0], quality, whiten, max_error)
+    return _model(found, moments.means[0], quality, whiten, max_error, SINGLE)
 
 
 def _request(shape: Shape, n_components: float | None, max_error: float | None) -> Keep:
@@ -156,16 +156,28 @@ def _residual(data: Data, vectors: Array) -> float:
 
 
 def _model(
-    found: Spectrum, mean: Array, quality: Quality, whiten: bool, max_error: float | None
+    found: Spectrum,
+    mean: Array,
+    quality: Quality,
+    whiten: bool,
+    max_error: float | None,
+    stored: DType,
 ) -> PCAModel:
     freedom = max(1, quality.n_samples - 1)
+    spreads = np.sqrt(found.values / freedom)
+    # A direction that holds only rounding must not be raised to unit variance.
+    size = spreads[0] + np.sqrt(quality.energy / quality.n_elements)
+    rounding = (
+        2 * np.finfo(SINGLE).eps if kernels.working_dtype(stored) == SINGLE else 1e-12
+    ) * size
+    scales = np.where(spreads > rounding, spreads, size or 1) if whiten else np.ones(len(spreads))
     return PCAModel(
         mean.shape,
         mean,
         found.vectors,
         found.values / freedom,
         found.energy / freedom,
-        bool(whiten),
+        scales,
         quality,
         needs_double(max_error),
     )

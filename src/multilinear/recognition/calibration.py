@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from multilinear.recognition.matcher import Enrolled, Matcher, score_in_blocks
 from multilinear.recognition.methods import Method
 from multilinear.sources.progress import quiet, stage, ticker
 
-FEWEST_PEOPLE, FOLDS = 3, 20
+FEWEST_PEOPLE, FEW_PEOPLE, FOLDS = 3, 8, 20
 #: On a gallery of more images than this, refits are slow, and this many people are enough.
 LARGE_GALLERY, ENOUGH_PEOPLE = 600, 40
 #: Look-alikes give strangers' scores a heavier tail than the bound assumes, so it aims lower.
@@ -20,21 +21,28 @@ SAFETY = 2 / 3
 
 @dataclass(frozen=True)
 class Calibration:
-    threshold: float
+    #: None where no score is trusted.
+    threshold: float | None
     false_accept_rate: float
     #: How many people stood in for strangers.
     held_out: int
-    #: False where they were too few, and the threshold admits only near copies of enrolled images.
-    calibrated: bool
+    #: What is accepted instead, where they were too few to calibrate on.
+    fallback: Literal["typical images", "copies"] | None = None
+
+    @property
+    def calibrated(self) -> bool:
+        return self.fallback is None
 
     @property
     def note(self) -> str | None:
         if self.calibrated:
             return None
+        accepted = (
+            "near copies of the enrolled images" if self.threshold is None else "very close matches"
+        )
         return (
             "The gallery is too small or too uneven to calibrate a false-accept rate of "
-            f"{self.false_accept_rate:g}, so only near copies of the enrolled images are accepted. "
-            "Enrol more people."
+            f"{self.false_accept_rate:g}, so only {accepted} are accepted. Enrol more people."
         )
 
 
@@ -50,45 +58,54 @@ def calibrate(
     method: Method, matcher: Matcher, enrolled: Enrolled, shape: Shape, rate: float
 ) -> Calibration:
     """A matcher flatters the people that it was trained on, so whole people are held out."""
-    own = score_in_blocks(matcher, enrolled.features).values.max(axis=1)
-    strictest = float(own.min())
-    if enrolled.n_classes < FEWEST_PEOPLE:
-        return Calibration(strictest - _rounding(enrolled, matcher), rate, 0, calibrated=False)
-    scores, people = _stranger_scores(method, enrolled, shape)
-    if method.cosine:
-        # Cosines near 0 are skewed; their square roots are close to normal.
-        bound = max(0.0, prediction_bound(np.sqrt(scores.clip(0)), people, SAFETY * rate)) ** 2
-    else:
-        bound = prediction_bound(scores, people, SAFETY * rate)
-    # A bound that no enrolled image reaches, or next to none, says that nothing was learnt.
-    calibrated = bound < float(np.median(own))
-    if not calibrated:
-        bound = max(strictest - _rounding(enrolled, matcher), float(scores.max()))
-    return Calibration(bound, rate, len(np.unique(people)), calibrated)
+    count, bound, held_out, strangers = enrolled.n_classes, np.inf, 0, np.empty(0)
+    if count >= FEWEST_PEOPLE:
+        with stage("Calibrating"):
+            strangers, people = _top_scores(method, enrolled, shape, _people_folds(enrolled))
+        held_out = len(np.unique(people))
+        if method.cosine:
+            # Cosines near 0 are skewed; their square roots are close to normal.
+            roots = np.sqrt(strangers.clip(0))
+            bound = max(0.0, prediction_bound(roots, people, SAFETY * rate)) ** 2
+        else:
+            bound = prediction_bound(strangers, people, SAFETY * rate)
+    # A bound that no new image of an enrolled person reaches says that too little was learnt.
+    folds = _image_folds(enrolled) if method.cosine and 1 < count < FEW_PEOPLE else []
+    if folds:
+        genuine = _top_scores(method, enrolled, shape, folds)[0]
+        if bound > genuine.max():
+            threshold = max(np.median(genuine), (genuine.max() + strangers.max(initial=0)) / 2)
+            return Calibration(float(threshold), rate, held_out, "typical images")
+    elif bound >= np.median(score_in_blocks(matcher, enrolled.features[:256]).values.max(axis=1)):
+        return Calibration(None, rate, held_out, "copies")
+    return Calibration(bound, rate, held_out)
 
 
-def _rounding(enrolled: Enrolled, matcher: Matcher) -> float:
-    """A margin for scores that differ between a batch and a single image."""
-    return 2e-3 * float(np.abs(matcher.scores(enrolled.features[:8]).values).max())
-
-
-def _stranger_scores(method: Method, enrolled: Enrolled, shape: Shape) -> tuple[Array, Array]:
-    """The top scores of held-out images against the others, and whose images they are."""
+def _people_folds(enrolled: Enrolled) -> list[Array]:
     count = enrolled.n_classes
     folds = np.array_split(np.random.default_rng(0).permutation(count), min(count, FOLDS))
     if len(enrolled.groups) > LARGE_GALLERY:
         folds = folds[: -(-ENOUGH_PEOPLE // len(folds[0]))]
-    scores, people = [], []
-    with stage("Calibrating"):
-        tick = ticker(len(folds))
-    for fold in folds:
-        held = np.isin(enrolled.groups, fold)
+    return [np.isin(enrolled.groups, fold) for fold in folds]
+
+
+def _image_folds(enrolled: Enrolled) -> list[Array]:
+    """Each holds out some images of everybody who has more than one."""
+    places, spare = enrolled.positions() % 4, np.bincount(enrolled.groups)[enrolled.groups] > 1
+    return [(places == place) & spare for place in np.unique(places[spare])]
+
+
+def _top_scores(
+    method: Method, enrolled: Enrolled, shape: Shape, folds: list[Array]
+) -> tuple[Array, Array]:
+    """The top scores of each fold's images against the rest, and whose images they are."""
+    scores, tick = [], ticker(len(folds))
+    for held in folds:
         with quiet():
             matcher = method.fit(enrolled.subset(~held), shape)
             scores.append(score_in_blocks(matcher, enrolled.features[held]).values.max(axis=1))
-        people.append(enrolled.groups[held])
         tick()
-    return np.concatenate(scores), np.concatenate(people)
+    return np.concatenate(scores), np.concatenate([enrolled.groups[held] for held in folds])
 
 
 def prediction_bound(scores: Array, people: Array, rate: float) -> float:

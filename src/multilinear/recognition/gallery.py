@@ -82,18 +82,20 @@ class Roster:
         labels, samples = np.append(self.labels, new.labels), np.vstack([self.samples, new.samples])
         conditions = {name: old + new.conditions[name] for name, old in self.conditions.items()}
         both = Roster.of(samples, labels, self.names + new.names, conditions)
-        old = len(self.samples)
-        fresh = [
-            row
-            for row in range(old, len(samples))
-            if not np.isclose(
-                samples[:old][both.groups[:old] == both.groups[row]], samples[row], 1e-4, 0
-            )
-            .reshape(-1, samples[row].size)
-            .all(axis=1)
-            .any()
-        ]
-        return both.only(np.array([*range(old), *fresh]))
+        old = np.arange(len(self.samples))
+        groups = np.searchsorted(self.classes.to_array(), new.labels)
+        known = np.isin(new.labels, self.labels)
+        repeated = known & self.holds(new.samples, groups, tolerance=1e-4)
+        return both.only(np.append(old, len(old) + np.flatnonzero(~repeated)))
+
+    def holds(self, samples: Array, groups: Array, tolerance: float) -> Array:
+        """Whether each sample is within `tolerance` of its own spread from an image of its class."""
+
+        def is_copy(sample: Array, group: int) -> bool:
+            gaps = (self.samples[self.groups == group] - sample).reshape(-1, sample.size)
+            return bool((np.square(gaps).mean(axis=1) <= tolerance**2 * sample.var()).any())
+
+        return np.array([is_copy(*pair) for pair in zip(samples, groups, strict=True)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +126,11 @@ class Gallery(Generic[SomeMatcher]):
 
     def accepts(self, scores: Scores, samples: Array) -> Array:
         """Whether each probe is close enough, and is a picture of anything at all."""
-        accepted: Array = scores.values.max(axis=1) >= self.calibration.threshold
+        threshold, accepted = self.calibration.threshold, np.zeros(len(samples), bool)
+        if threshold is not None:
+            accepted = scores.values.max(axis=1) >= threshold
+        if not self.calibration.calibrated:
+            accepted |= self.roster.holds(samples, scores.values.argmax(axis=1), tolerance=0.05)
         if self.roughest is not None:
             rough = roughness(samples)
             accepted &= (rough > 0) & (rough <= self.roughest)

@@ -73,18 +73,19 @@ def arranged(rows: Array, cells: Array, groups: Array, shape: Shape) -> Array:
 
 
 def _completed(grid: Array, present: Array) -> Array:
-    """Each condition's mean image, plus a Tucker model of how people depart from it.
+    """A person's mean image plus a condition's mean effect, plus a Tucker model of the rest.
 
     Only a low rank along the conditions says anything about a missing one, and a person's images
     can pin down no more dimensions than they have levels of that factor.
     """
-    people = present.sum(axis=-1, keepdims=True)
-    overall = grid.reshape(len(grid), -1).sum(axis=1) / present.sum()
-    typical = np.where(
-        people > 0,
-        grid.sum(axis=-1, keepdims=True) / np.maximum(people, 1),
-        overall.reshape(-1, *[1] * present.ndim),
-    )
+    conditions = tuple(range(1, present.ndim))
+    effect: Array = np.zeros((*grid.shape[:-1], 1))
+    for _ in range(3):
+        person = ((grid - effect) * present).sum(conditions, keepdims=True)
+        person /= present.reshape(-1, present.shape[-1]).sum(axis=0)
+        effect = ((grid - person) * present).sum(-1, keepdims=True)
+        effect /= np.maximum(present.sum(axis=-1, keepdims=True), 1)
+    typical = person + effect
     ranks = {}
     for axis, length in enumerate(present.shape[:-1]):
         others = tuple(other for other in range(present.ndim - 1) if other != axis)

@@ -22,7 +22,6 @@ from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfa
 from multilinear.recognition.whitened import WhitenedMatcher, fit_whitened_matcher
 from multilinear.sources.source import Source
 
-
 #: Images keep their size, unless they are larger than any method can profit from.
 _OWN_SIZE = partial(at_most, area=128 * 128)
 

@@ -8,7 +8,7 @@ from multilinear.algebra import eigen
 from multilinear.algebra.types import Array
 
 #: The least shrinkage, so that a scatter with no spread along some direction can be inverted.
-SHRINKAGE_FLOOR = 1e-9
+SHRINKAGE_FLOOR = 1e-12
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ def discriminants(spread: Spread, between: Array, count: int) -> tuple[Array, Ar
     The Gram matrix of the rows of `between` is the between-class scatter. A direction that
     separates nothing is zero.
     """
+    if len(between) > between.shape[1]:
+        between = np.asarray(np.linalg.qr(between, mode="r"))
     solved = np.linalg.solve(spread.covariance, between.T)
     values, mix = eigen.all_eigenpairs(between @ solved)
     values = np.where(values > 1e-12 * values[0], values, 0)[:count]

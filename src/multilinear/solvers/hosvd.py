@@ -44,12 +44,12 @@ class Decomposition:
         error = self.squared_error + inner.squared_error
         return Decomposition(inner.core * signs, factors, error, self.values | inner.values)
 
-    def cut(self, ranks: Mapping[int, int]) -> "Decomposition":
+    def cut(self, ranks: Mapping[int, int], memory: int) -> "Decomposition":
         """The leading corner of the core."""
         core, lost = self.core, 0.0
         for axis, rank in ranks.items():
             core, rest = np.split(core, [rank], axis)
-            lost += kernels.sum_of_squares(rest)
+            lost += Data(Source(rest, memory), rest.dtype).energy if rest.size else 0.0
         factors = {axis: u[:, : ranks.get(axis)] for axis, u in self.factors.items()}
         values = {axis: v[: ranks.get(axis)] for axis, v in self.values.items()}
         return Decomposition(np.ascontiguousarray(core), factors, self.squared_error + lost, values)
@@ -82,17 +82,16 @@ def sequential(
 
     The error is precise relative to itself or, if that is larger, to `judged_against`.
     """
-    factors, values, lost, current, core = {}, {}, 0.0, data, None
+    factors, values, lost, current = {}, {}, 0.0, data
     for axis, keep in keeps.items():
         found = leading(Unfolding(current, (axis,)), keep, accuracy)
         factors[axis], values[axis], lost = found.vectors, found.values, lost + found.discarded
-        if len(factors) < len(keeps):
-            current = current.shrunk({axis: found.vectors})
-        else:
-            core = current.project({axis: found.vectors})
+        current = current.shrunk({axis: found.vectors})
+    # Beyond the memory budget, the core lies on a temporary file.
+    core = current.source.array if keeps else data.project({})
     if not data.can_subtract(max(lost, judged_against)):
         lost = data.residual({axis: u for axis, u in factors.items() if len(u) > u.shape[1]})
-    return Decomposition(data.project({}) if core is None else core, factors, lost, values)
+    return Decomposition(core, factors, lost, values)
 
 
 def cheapest_order(shape: Shape, ranks: Mapping[int, int]) -> list[int]:

@@ -1,7 +1,7 @@
 """The size and the error of every choice of ranks, from one pass over the data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -70,7 +70,10 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: fl
             squares = squares.sum(axis=uncut, keepdims=True, dtype=DOUBLE)
         return (kernels.contract(squares, {axis: bins[axis][tile[axis]] for axis in merged}),)
 
-    energy = data.source.reduce(binned_energy, data.blocking(bases))[0].squeeze(uncut)
+    energy = data.source.reduce(
+        binned_energy,
+        replace(data.blocking(bases), fixed_bytes=16 * prod(map(len, ranks.values()))),
+    )[0].squeeze(uncut)
     outside = 0.0
     if bases and data.can_subtract(10 * budget):
         outside = max(0.0, data.energy - energy.sum())

@@ -39,13 +39,16 @@ def smallest_hosvd(data: Data, budget: float, *, sequential: bool = True) -> Dec
         # spectrum suggests. The longest gains most; on small data, each gets a try.
         ranks = dict(enumerate(best.core.shape))
         for last in list(keeps)[0 if thorough else -1 :]:
-            others = found.cut({axis: rank for axis, rank in ranks.items() if axis != last})
+            others = found.cut({axis: rank for axis, rank in ranks.items() if axis != last}, memory)
             core = others.core_data(memory)
             spare = max(0.0, budget - others.squared_error)
             keep = Keep(lose_share=spare / (core.energy or 1.0))
             refitted = others.refined_by(hosvd.sequential(core, {last: keep}, budget))
             if refitted.squared_error <= budget and refitted.size < best.size:
                 best = refitted
+    if data.can_subtract(budget) and not data.can_subtract(best.squared_error):
+        # Precise enough to compare with the budget, but not to report.
+        best = replace(best, squared_error=data.residual(best.factors))
     return best
 
 
@@ -60,4 +63,4 @@ def trimmed(found: Decomposition, shape: Shape, budget: float, memory: int) -> D
     }
     table = rank_table(found.core_data(memory), {}, fewest, spare)
     index = cheapest(table.sizes(shape, skip_full=False), table.errors <= spare)
-    return found if index is None else found.cut(table.choice(index))
+    return found if index is None else found.cut(table.choice(index), memory)

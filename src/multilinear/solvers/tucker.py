@@ -65,15 +65,22 @@ class Completion:
         return self._iterate(sampled_start(self._data(), ranks), stop)
 
     def within(self, budget: float, stop: StopRule) -> Outcome:
-        """Halve the error at a time, so that ranks are chosen on an ever better filling."""
+        """Lower the error in steps, so that ranks are chosen on an ever better filling.
+
+        A model with nearly as many numbers as there are observations would meet them at the cost
+        of wild values in the holes. From there on the filling is kept, and only fitted.
+        """
         target = max(budget, self.energy / 4)
         while True:
-            start = smallest_hosvd(self._data(), target).factors
-            rule = stop if target <= budget else replace(stop, tol=max(stop.tol, 1e-3))
-            found, converged = self._iterate(start, rule)
+            start = smallest_hosvd(self._data(), target)
+            if start.size > (self._filled.size - len(self._holes)) / 4:
+                final = smallest_hosvd(self._data(), budget)
+                return self._iterate(final.factors, replace(stop, max_iter=1))[0], True
+            rule = stop if target <= budget else replace(stop, tol=max(stop.tol, 1e-2))
+            found, converged = self._iterate(start.factors, rule)
             if target <= budget:
                 return found, converged
-            target = max(budget, min(target, found.squared_error) / 4)
+            target = max(budget, 0.7 * min(target, found.squared_error))
 
     def _iterate(self, start: Factors, stop: StopRule) -> Outcome:
         factors, holes = dict(start), self._holes

@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
+from itertools import repeat
 from typing import TypeVar
 
 import numpy as np
@@ -24,7 +25,7 @@ class _Cores:
         self.lock = threading.Lock()
         self.holders = 0
         self.count = 1
-        self.restore = ExitStack()
+        self.blas_counts: list[int] = []
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="multilinear")
         self.local = threading.local()
 
@@ -43,6 +44,12 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    # Not threadpoolctl's `limit`, which only the thread that set it can undo.
+    for library, count in zip(_blas().lib_controllers, counts, strict=False):
+        library.set_num_threads(count)
+
+
 @contextmanager
 def own_cores() -> Iterator[int]:
     """Hold BLAS to one thread, and yield how many threads it had: those are ours to use.
@@ -52,9 +59,9 @@ def own_cores() -> Iterator[int]:
     """
     with _cores.lock:
         if _cores.holders == 0:
-            counts = [library.num_threads for library in _blas().lib_controllers]
-            _cores.count = min(counts, default=os.cpu_count() or 1)
-            _cores.restore.enter_context(_blas().limit(limits=1))
+            _cores.blas_counts = [library.num_threads for library in _blas().lib_controllers]
+            _cores.count = min(_cores.blas_counts, default=os.cpu_count() or 1)
+            _set_blas_threads(repeat(1))
         _cores.holders += 1
     try:
         yield 1 if getattr(_cores.local, "busy", False) else _cores.count
@@ -62,7 +69,7 @@ def own_cores() -> Iterator[int]:
         with _cores.lock:
             _cores.holders -= 1
             if _cores.holders == 0:
-                _cores.restore.close()
+                _set_blas_threads(_cores.blas_counts)
 
 
 def run_all(
@@ -146,6 +153,7 @@ class _OrderedQueue:
 
     def drain(self) -> None:
         _cores.local.busy = True
+        _set_blas_threads(repeat(1))  # MKL and OpenMP builds keep a count per thread.
         try:
             while (index := self._take()) is not None:
                 try:
