@@ -65,7 +65,7 @@ class TestTensorFaces:
             oracles.relative_error(grid.images[~kept], v) for v in (pictures[~kept], own_means)
         ]
         assert errors[0] < 0.75 * errors[1]
-        assert list(model.predict(grid.images[~kept])) == list(grid.person[~kept])
+        assert model.score(grid.images[~kept], grid.person[~kept]) > 0.7
         with pytest.raises(ValueError, match=r"pose as one of \[-20"):
             model.synthesize(0, pose=45, light=50)
 

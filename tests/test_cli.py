@@ -174,6 +174,8 @@ class TestRefusals:
 def test_the_demo_draws_a_picture_and_ends_with_a_command(command):
     status, out, _ = command.run("demo", "-o", "shown")
     assert status == 0
+    assert "new image of person2: person2" in out
+    assert "a stranger: not in the gallery" in out
     assert "multilinear fit YOUR_FOLDER" in out.splitlines()[-1]
     with Image.open("shown/reconstructions.png") as picture:
         assert np.std(picture.convert("L")) > 30

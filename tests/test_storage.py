@@ -7,7 +7,9 @@ import pytest
 import multilinear as ml
 from multilinear.images.decoding import Form
 from multilinear.storage import atomic, container
+from multilinear.storage.model_file import FORMAT_VERSION
 from multilinear.storage.pictures import output_names
+from multilinear.storage.schemas import GALLERIES, MODELS
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -31,8 +33,23 @@ def rewrite(path, change):
 def test_golden_files_give_their_recorded_outputs(path):
     recorded = np.load(path.with_suffix(".npz"))
     model = ml.load(path)
-    found = model.transform(recorded["x"]) if "x" in recorded else model.to_array()
-    np.testing.assert_allclose(found, recorded["expected"], rtol=1e-4, atol=1e-2)
+    if "x" not in recorded:
+        found = model.to_array()
+    elif "labels" not in recorded:
+        found = model.transform(recorded["x"])
+    else:
+        assert np.array_equal(model.predict(recorded["x"]), recorded["labels"])
+        if isinstance(model, ml.SubspaceClassifier):
+            found = -model.residuals(recorded["x"]).min(axis=1)
+        else:
+            found = [match.score for match in model.identify(recorded["x"])]
+    expected = recorded["expected"]
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_every_kind_of_file_has_a_golden_one():
+    kinds = [*MODELS, *(f"gallery-{name}" for name in GALLERIES)]
+    assert all((GOLDEN / f"v{FORMAT_VERSION}-{kind}.safetensors").exists() for kind in kinds)
 
 
 def test_any_flipped_bit_is_refused(model_file):

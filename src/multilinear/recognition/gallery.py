@@ -89,7 +89,7 @@ class Roster:
         return both.only(np.append(old, len(old) + np.flatnonzero(~repeated)))
 
     def holds(self, samples: Array, groups: Array, tolerance: float) -> Array:
-        """Whether each sample is within `tolerance` of its own spread from an image of its class."""
+        """Whether each sample, to `tolerance` times its spread, is an image of its class."""
 
         def is_copy(sample: Array, group: int) -> bool:
             gaps = (self.samples[self.groups == group] - sample).reshape(-1, sample.size)

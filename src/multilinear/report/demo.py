@@ -55,13 +55,13 @@ def run_demo(folder: Path) -> dict[str, Any]:
 
 def _recognise() -> list[str]:
     """Enrol generated people, then show the gallery new images of two of them and a stranger."""
-    faces = make_faces(people=31, poses=[-10, 0, 10], expressions=2, size=(64, 80))
+    faces = make_faces(people=31, poses=[-5, 5], expressions=3, size=(64, 80))
     labels = np.array([f"person{person + 1}" for person in faces.person])
-    enrolled = (faces.person < 30) & (faces.pose != 0)
+    enrolled = (faces.person < 30) & (faces.expression != 0.5)
     roster = roster_for("auto", Source(faces.images[enrolled]), labels[enrolled])
     gallery = fit_gallery("auto", faces.images.shape[1:], roster, 0.01)
-    probes = np.isin(faces.person, [0, 1, 30]) & (faces.pose == 0) & (faces.light == 0)
-    probes &= faces.expression == 0
+    probes = np.isin(faces.person, [0, 1, 30]) & (faces.pose > 0) & (faces.light == 0)
+    probes &= faces.expression == 0.5
     lines = [f"30 generated people enrolled; threshold {gallery.calibration.threshold:.2f}"]
     for label, match in zip(
         labels[probes], gallery.identify(Source(faces.images[probes])), strict=True
