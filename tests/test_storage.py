@@ -110,7 +110,7 @@ def test_a_failed_save_leaves_the_old_file_alone(model_file, monkeypatch):
 
 def test_output_names_are_lossless_and_distinct():
     names = ["a.pgm", "b.jpg", "c.jpg", "c.png", "C.gif", "s.happy", "s.sad", "c.jpg.png"]
-    assert output_names(names, Form(1, 1, False, "uint8")) == [
+    assert output_names(names, [Form(1, 1, False, "uint8")] * 8) == [
         *["a.pgm", "b.png", "c.jpg.png.png", "c.png", "C.gif.png"],
         *["s.happy.png", "s.sad.png", "c.jpg.png"],
     ]

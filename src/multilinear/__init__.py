@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from multilinear.algebra.tensor import fold as fold
     from multilinear.algebra.tensor import mode_product as mode_product
     from multilinear.algebra.tensor import unfold as unfold
+    from multilinear.archives.packing import compress as compress
+    from multilinear.archives.unpacking import decompress as decompress
     from multilinear.datasets.faces import make_faces as make_faces
     from multilinear.decompositions import Tucker as Tucker
     from multilinear.decompositions import hosvd as hosvd
@@ -51,6 +53,8 @@ _HOMES = {
     "TensorFaces": "estimators.classifiers",
     "Tucker": "decompositions",
     "UnreadableImageError": "errors",
+    "compress": "archives.packing",
+    "decompress": "archives.unpacking",
     "evaluate": "estimators.recognizer",
     "fold": "algebra.tensor",
     "hosvd": "decompositions",

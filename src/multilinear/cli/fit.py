@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     size.add_argument(
         "--ranks",
         nargs="+",
-        type=_rank,
+        type=options.rank,
         metavar="RANK",
         help="one per mode: rows, columns, then colour and views if present; "
         "'all' leaves a mode alone",
@@ -127,12 +127,3 @@ def _components(text: str) -> float:
         return int(text) if text.isdigit() else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a count or a share, not {text!r}") from None
-
-
-def _rank(text: str) -> int | None:
-    try:
-        return None if text.lower() == "all" else int(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"a rank is a whole number or 'all', not {text!r}"
-        ) from None

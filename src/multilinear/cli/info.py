@@ -5,7 +5,7 @@ from pathlib import Path
 
 from multilinear.cli.terminal import Report
 
-SUMMARY = "Verify a model file and describe it."
+SUMMARY = "Verify a model, gallery or archive, and describe it."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +14,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import describe
+    from multilinear.storage.archive_file import is_archive, open_archive
     from multilinear.storage.model_file import load_model
 
+    if is_archive(arguments.file):
+        with open_archive(arguments.file) as archive:
+            archive.verify()
+            return {**archive.summary(), "format_version": archive.version}
     saved = load_model(arguments.file)
     return {
         "method": saved.method,

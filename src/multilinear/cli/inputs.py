@@ -76,9 +76,26 @@ def describe(preparation: Preparation) -> dict[str, Any]:
 
 def open_source(arguments: argparse.Namespace, preparation: Preparation | None = None) -> Input:
     """Read SOURCE under the source options, prepared for a model if `preparation` is given."""
+    images = open_lazily(arguments)
+    if isinstance(images, Source):
+        if len(images.shape) < 2:
+            raise MultilinearError(
+                f"{arguments.source} has shape {images.shape}, but a collection needs samples "
+                "along axis 0 and at least one more axis."
+            )
+        return Input(images)
+    if preparation:
+        images = images.prepared_as(preparation)
+    elif getattr(arguments, "group_by", None):
+        images = images.group_by(arguments.group_by)
+    return Input(images.source, images)
+
+
+def open_lazily(arguments: argparse.Namespace) -> ImageCollection | Source:
+    """SOURCE under the source options, with no image decoded yet."""
     path = arguments.source
     if path.suffix.lower() == ".npy" and not path.is_dir():
-        return Input(_open_array(arguments))
+        return _open_array(arguments)
     images = load_images(
         path,
         size=arguments.size,
@@ -88,14 +105,10 @@ def open_source(arguments: argparse.Namespace, preparation: Preparation | None =
         skip_unreadable=arguments.skip_unreadable,
         memory=arguments.memory,
     )
-    if preparation:
-        images = images.prepared_as(preparation)
-    elif getattr(arguments, "group_by", None):
-        images = images.group_by(arguments.group_by)
     output = getattr(arguments, "output", None)
-    if output and output.is_file() and any(output.samefile(file.path) for file in images.files):
+    if output and images.includes(output):
         raise MultilinearError(f"{output} is one of the source's images. Choose another output.")
-    return Input(images.source, images)
+    return images
 
 
 def _open_array(arguments: argparse.Namespace) -> Source:
@@ -104,10 +117,4 @@ def _open_array(arguments: argparse.Namespace) -> Source:
         if getattr(arguments, option, None):
             flag = option.replace("_", "-")
             raise MultilinearError(f"--{flag} applies to image files, but {path} is an array.")
-    array = open_npy(path)
-    if array.ndim < 2:
-        raise MultilinearError(
-            f"{path} has shape {array.shape}, but a collection needs samples along axis 0 and "
-            "at least one more axis."
-        )
-    return array_source(array, parse_memory(arguments.memory))
+    return array_source(open_npy(path), parse_memory(arguments.memory))

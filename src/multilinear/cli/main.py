@@ -7,6 +7,8 @@ from typing import NoReturn
 
 from multilinear import __version__
 from multilinear.cli import (
+    compress,
+    decompress,
     demo,
     enroll,
     evaluate,
@@ -25,6 +27,8 @@ COMMANDS = {
     "fit": fit,
     "transform": transform,
     "reconstruct": reconstruct,
+    "compress": compress,
+    "decompress": decompress,
     "enroll": enroll,
     "forget": forget,
     "identify": identify,
@@ -41,7 +45,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="multilinear",
-        description="Reduce and recognise image collections with tensor subspaces.",
+        description="Reduce, compress and recognise image collections with tensor subspaces.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -37,7 +37,11 @@ def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> Non
     group.add_argument(
         "--skip-unreadable", action="store_true", help="list damaged images and go on"
     )
-    group.add_argument("--memory", metavar="SIZE", help="working-memory budget (default: 1GB)")
+    add_memory(parser)
+
+
+def add_memory(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--memory", metavar="SIZE", help="working-memory budget (default: 1GB)")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +86,7 @@ def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None
     target = output.resolve()
     if not target.exists():
         return
-    for name in ("source", "model"):
+    for name in ("source", "model", "archive"):
         given = getattr(arguments, name, None)
         if given is None:
             continue
@@ -102,3 +106,12 @@ def _size(text: str) -> tuple[int, int]:
     if match is None:
         raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 92x112, not {text!r}")
     return int(match[1]), int(match[2])
+
+
+def rank(text: str) -> int | None:
+    try:
+        return None if text.lower() == "all" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"a rank is a whole number or 'all', not {text!r}"
+        ) from None

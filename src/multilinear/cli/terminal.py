@@ -19,6 +19,8 @@ _HEADINGS = {
     "iterations": "sweeps",
     "rmse": "RMSE per element",
     "rms_sample_error": "RMS error per sample",
+    "worst": "worst sample",
+    "worst_psnr": "its PSNR (dB)",
     "psnr": "PSNR (dB)",
     "passed_over": "files passed over",
 }

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,7 @@ from multilinear.errors import MultilinearError
 from multilinear.images.decoding import Form
 from multilinear.images.grouping import Grouping, arrange, group_name
 from multilinear.images.listing import ImageFile, labelled_by_pattern, list_images, suggest_pattern
-from multilinear.images.stack import Request, Stack, decode
+from multilinear.images.stack import FormStack, Request, Stack, decode, decode_by_form
 from multilinear.sources.memory import allocate, parse_memory
 from multilinear.sources.source import Source
 
@@ -149,6 +150,16 @@ class ImageCollection:
         # Each view stays in one piece in memory; the kernels follow that layout.
         groups = pixels.reshape(-1, self._n_views, *pixels.shape[1:])
         return Source(np.moveaxis(groups, 1, -1), self.memory)
+
+    def includes(self, path: Path) -> bool:
+        """Whether `path` is one of the listed images, under any name."""
+        return path.is_file() and any(path.samefile(file.path) for file in self._listed)
+
+    def by_form(self, memory: int) -> AbstractContextManager[tuple[list[FormStack], list[str]]]:
+        """The images decoded afresh, each in its own size, colour and depth."""
+        return decode_by_form(
+            self.files if self._is_decoded else self._listed, self._request, memory
+        )
 
     def to_array(self) -> Array:
         """A new array of the stored values, in their own dtype and unscaled."""

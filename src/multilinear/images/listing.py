@@ -68,7 +68,8 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
 
 
 def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    # Bytes that are not UTF-8 are spelled out, so that every name can be printed and saved.
+    return unicodedata.normalize("NFC", os.fsencode(text).decode("utf-8", "backslashreplace"))
 
 
 def _walk(folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,10 @@
 """Decode many files, in threads, into one array of a common form."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -57,18 +60,73 @@ def decode(files: Sequence[ImageFile], request: Request, memory: int) -> Stack:
     decoding starts over in the wider form: at most twice, and never on a uniform collection.
     """
     first = _first_readable(files, request)
-    native = form_of(first.image)
-    width, height = request.size or (native.width, native.height)
-    form = request.form or Form(width, height, native.colour and not request.grey, native.depth)
-    # Pillow holds four bytes a pixel, and a few copies while it converts.
-    pixel_count = native.width * native.height
-    workers = 1 if pixel_count < THREADS_PAY_FROM else max(1, memory // 2 // (16 * pixel_count))
+    form, workers = _requested(form_of(first.image), request), _workers(first.image, memory)
     while True:
         try:
             with stage("Reading images"):
                 return _decode_as(form, files, request, first, memory, workers)
         except _NeedsWiderFormError as wider:
             form = wider.form
+
+
+@dataclass(frozen=True)
+class FormStack:
+    """The files of one form, and a function that gives their pixels."""
+
+    form: Form
+    files: list[ImageFile]
+    pixels: Callable[[], Array]
+
+
+@contextmanager
+def decode_by_form(
+    files: Sequence[ImageFile], request: Request, memory: int
+) -> Iterator[tuple[list[FormStack], list[str]]]:
+    """Decode each file in its own size, colour and depth, and list the ones that were skipped."""
+    places: dict[Form, list[tuple[ImageFile, int]]] = {}
+    unreadable = []
+
+    def read(file: ImageFile) -> tuple[ImageFile, Form, Array] | str:
+        if isinstance(image := _read(file, request), str):
+            return image
+        form = _requested(form_of(image), request)
+        return file, form, pixels_in_form(image, form, file.path, grey=request.grey)
+
+    with tempfile.TemporaryFile() as spool:
+
+        def store(result: tuple[ImageFile, Form, Array] | str) -> None:
+            if isinstance(result, str):
+                unreadable.append(result)
+            else:
+                places.setdefault(result[1], []).append((result[0], spool.tell()))
+                spool.write(result[2].tobytes())
+
+        def gather(form: Form) -> Array:
+            pixels = allocate((len(places[form]), *form.shape), np.dtype(form.depth), memory // 8)
+            for image, (_, offset) in zip(pixels, places[form], strict=True):
+                spool.seek(offset)
+                spool.readinto(image.data)
+                release_pages(pixels)
+            return pixels
+
+        with stage("Reading images"):
+            run_all(read, files, store, _workers(_first_readable(files, request).image, memory))
+        stacks = [
+            FormStack(form, [f for f, _ in at], partial(gather, form))
+            for form, at in places.items()
+        ]
+        yield stacks, unreadable
+
+
+def _requested(native: Form, request: Request) -> Form:
+    width, height = request.size or (native.width, native.height)
+    return request.form or Form(width, height, native.colour and not request.grey, native.depth)
+
+
+def _workers(image: Image.Image, memory: int) -> int:
+    # Pillow holds four bytes a pixel, and a few copies while it converts.
+    pixels = image.width * image.height
+    return 1 if pixels < THREADS_PAY_FROM else max(1, memory // 2 // (16 * pixels))
 
 
 def _first_readable(files: Sequence[ImageFile], request: Request) -> _First:

@@ -8,12 +8,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from multilinear.algebra.types import Array
+from multilinear.archives.packing import compress
+from multilinear.archives.unpacking import decompress
 from multilinear.datasets.bundled import digits, photographs
 from multilinear.datasets.faces import make_faces
 from multilinear.images.collection import load_images
 from multilinear.models.csa import CSAModel, fit_csa
 from multilinear.recognition.gallery import fit_gallery, roster_for
-from multilinear.report.figures import image_rows
+from multilinear.report.figures import image_rows, side_by_side
 from multilinear.sources.source import Source
 from multilinear.storage.model_file import Saved, save_model
 from multilinear.storage.pictures import write_image
@@ -50,7 +52,23 @@ def run_demo(folder: Path) -> dict[str, Any]:
     _draw(list(panels.values()), folder / PICTURE)
     keys = ("n_samples", "ranks", "relative_error", "compression_ratio")
     results = {name: {k: panel.model.summary()[k] for k in keys} for name, panel in panels.items()}
-    return {**results, "recognition": _recognise()}
+    return {**results, "compression": _compress(photos[0], folder), "recognition": _recognise()}
+
+
+def _compress(photograph: Array, folder: Path) -> list[str]:
+    """Write one photograph at three SVD ranks, as real files, and draw what comes back."""
+    matrix, lines = photograph.reshape(len(photograph), -1), []
+    pictures = {f"original: {photograph.nbytes:,} bytes raw": photograph}
+    for rank in (15, 25, 50):
+        path = folder / f"photograph-rank-{rank}.mlz"
+        report = compress(matrix, path, ranks=(rank, rank))
+        lines.append(f"SVD rank {rank}: {report.bytes:,} bytes, {report.psnr:.1f} dB")
+        pictures[lines[-1]] = np.asarray(decompress(path)).reshape(photograph.shape)
+    figure = Figure(figsize=(10, 7.4), layout="constrained")
+    for place, (title, picture) in enumerate(pictures.items(), 1):
+        side_by_side(figure.add_subplot(2, 2, place), picture[None], title)
+    figure.savefig(folder / "compression.png", dpi=110)
+    return [*lines, "drawn in compression.png"]
 
 
 def _recognise() -> list[str]:

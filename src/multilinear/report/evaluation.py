@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from multilinear.recognition.evaluation import Evaluation, Result
-from multilinear.report.figures import image_pair, match_rank_curves, open_set_curves
+from multilinear.report.figures import match_rank_curves, open_set_curves, side_by_side
 from multilinear.sources.source import Source
 from multilinear.storage.atomic import new_folder
 
@@ -42,5 +42,5 @@ def _wrong_matches(method: str, result: Result, indices: np.ndarray, source: Sou
     for place, index in enumerate(indices):
         pair = source.subset(np.array([result.probes[index], result.matched[index]]))
         title = f"{result.truths[index]} as {result.guesses[index]}"
-        image_pair(figure.add_subplot(grid[place]), pair.copy_to(np.empty(pair.shape)), title)
+        side_by_side(figure.add_subplot(grid[place]), pair.copy_to(np.empty(pair.shape)), title)
     return figure

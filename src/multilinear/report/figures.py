@@ -37,7 +37,7 @@ def image_rows(axes: Axes, rows: Mapping[str, Array], white: float = 255) -> Axe
     return axes
 
 
-def image_pair(axes: Axes, images: Array, title: str) -> Axes:
+def side_by_side(axes: Axes, images: Array, title: str) -> Axes:
     """Draw images side by side, on the scale of their own values, under a plain-text title."""
     span = np.ptp(images) or 1
     axes.imshow(np.hstack((images - images.min()) / span), cmap="gray", vmin=0, vmax=1)

@@ -21,26 +21,29 @@ _LOSSLESS = {
 }
 
 
-def output_names(names: Sequence[str], form: Form) -> list[str]:
+def output_names(names: Sequence[str], forms: Sequence[Form]) -> list[str]:
     """Each name as it is if its format is lossless, else with a lossless suffix; all distinct."""
-    suffixes = _LOSSLESS.get((form.colour, form.depth))
-    if suffixes is None:
-        raise MultilinearError(f"No image format holds {form} pixels. Write a .npy file instead.")
 
-    def preferred(name: str) -> str:
+    def lossless(form: Form) -> tuple[str, ...]:
+        if (form.colour, form.depth) not in _LOSSLESS:
+            raise MultilinearError(
+                f"No image format holds {form} pixels. Write a .npy file instead."
+            )
+        return _LOSSLESS[form.colour, form.depth]
+
+    def preferred(name: str, form: Form) -> str:
         suffix = PurePosixPath(name).suffix
-        if suffix.lower() in suffixes:
+        if suffix.lower() in lossless(form):
             return name
-        return (name.removesuffix(suffix) if suffix.lower() in IMAGE_SUFFIXES else name) + suffixes[
-            0
-        ]
+        stem = name.removesuffix(suffix) if suffix.lower() in IMAGE_SUFFIXES else name
+        return stem + lossless(form)[0]
 
     # Folded, because many file systems ignore case.
-    wanted = Counter(preferred(name).casefold() for name in names)
+    wanted = Counter(name.casefold() for name in map(preferred, names, forms))
     taken: set[str] = set()
     chosen = []
-    for name in names:
-        output = preferred(name)
+    for name, form in zip(names, forms, strict=True):
+        output, suffixes = preferred(name, form), lossless(form)
         if output.casefold() in taken or (output != name and wanted[output.casefold()] > 1):
             output = name + suffixes[0]
             while output.casefold() in taken or output.casefold() in wanted:

@@ -31,7 +31,7 @@ def to_npy(model: Reducer, source: Source, path: Path) -> Quality:
 def to_folder(model: Reducer, images: ImageCollection, path: Path) -> Quality:
     """Write each image under its source name, rounded and clipped to its depth."""
     form, grouping = images.preparation.form, images.preparation.grouping
-    names = output_names([file.name for file in images.files], form)
+    names = output_names([file.name for file in images.files], [form] * len(images.files))
     if path.exists():
         originals = {original.resolve() for original in images.paths}
         if any((path / name).resolve() in originals for name in names):

@@ -1,0 +1,129 @@
+"""File size against quality, beside JPEG, WebP, AVIF and SZ3. Needs MULTILINEAR_DATA.
+
+Usage: python -m benchmarks.compression [PLOT.png]
+"""
+
+import io
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+from pysz import sz, szConfig, szErrorBoundMode
+from sklearn.datasets import load_sample_images
+
+import multilinear as ml
+from benchmarks.data import indian_pines, research
+from multilinear.report.figures import LINES
+
+DECIBELS = (28, 32, 35, 40, 45, 48)
+#: Pillow's options, and qualities that span those decibels.
+FORMATS = {
+    "JPEG": ({"optimize": True}, (3, 8, 20, 45, 70, 85, 93, 98, 100)),
+    "WEBP": ({"method": 6}, (0, 8, 25, 50, 75, 88, 95, 100)),
+    "AVIF": ({"max_threads": 1}, (8, 22, 36, 50, 64, 78, 90, 98)),
+}
+
+
+def photographs():
+    """Shrunk, so that the JPEG grid that they were shipped in leaves no trace."""
+    return np.stack(
+        [Image.fromarray(image).resize((480, 320)) for image in load_sample_images().images]
+    )
+
+
+SETS = {
+    "ORL": lambda: research("orl").reshape(40, 10, 112, 92),
+    "Yale B": lambda: research("yaleb", exclude="*Ambient*").reshape(10, 64, 192, 168),
+    "Photographs": photographs,
+    "Indian Pines": indian_pines,
+}
+
+
+def ours(x, decibels):
+    with tempfile.TemporaryDirectory() as folder:
+        ml.compress(x, path := Path(folder, "archive"), decibels)
+        yield path.stat().st_size
+        yield ml.decompress(path)
+
+
+def pillow(name, x, quality):
+    colour = x.shape[-1] == 3
+    options = FORMATS[name][0] | (
+        {"subsampling": "4:4:4"} if quality > 75 and name != "WEBP" else {}
+    )
+
+    def encode(pixels):
+        Image.fromarray(pixels).save(file := io.BytesIO(), name, quality=quality, **options)
+        return file.getvalue()
+
+    def decode(content):
+        return np.asarray(Image.open(io.BytesIO(content)).convert("RGB" if colour else "L"))
+
+    with ThreadPoolExecutor(2) as pool:
+        files = list(pool.map(encode, x.reshape(-1, *x.shape[-2 - colour :])))
+        yield sum(map(len, files))
+        yield np.reshape(list(pool.map(decode, files)), x.shape)
+
+
+def sz3(x, decibels):
+    config, floats = szConfig(), np.ascontiguousarray(x, np.float32)
+    config.errorBoundMode, config.psnrErrorBound = szErrorBoundMode.PSNR, decibels
+    content, _ = sz.compress(floats, config)
+    yield len(content)
+    restored = sz.decompress(content, np.float32, x.shape)[0]
+    yield np.rint(restored).clip(0, 255) if x.dtype == np.uint8 else restored
+
+
+def measure(codec, x, setting):
+    """PSNR, bytes, and the seconds to encode and to decode."""
+    steps, start = codec(x, setting), time.perf_counter()
+    size, encoded = next(steps), time.perf_counter()
+    restored, decoded = next(steps), time.perf_counter()
+    full_range = 255 if x.dtype == np.uint8 else np.ptp(x)
+    psnr = 10 * np.log10(
+        full_range**2 / np.mean((x.astype(np.float32) - restored) ** 2, dtype=float)
+    )
+    return psnr, size, encoded - start, decoded - encoded
+
+
+def at(curve, decibels, column):
+    """A column of a codec's measurements, interpolated in logs; None outside them."""
+    if not curve[0, 0] - 0.2 <= decibels <= curve[-1, 0]:
+        return None
+    return np.exp(np.interp(decibels, curve[:, 0], np.log(curve[:, column])))
+
+
+def main():
+    figure = Figure(figsize=(10, 7.5), layout="constrained")
+    print(
+        "| Data | Codec | "
+        + " | ".join(f"{d} dB" for d in DECIBELS)
+        + " | Encode / decode at 35 dB |"
+    )
+    print("| --- " * (len(DECIBELS) + 3) + "|")
+    for place, (title, load) in enumerate(SETS.items(), 1):
+        x, axes = load(), figure.add_subplot(2, 2, place)
+        codecs = {"multilinear": (ours, DECIBELS), "SZ3": (sz3, range(20, 53, 4))}
+        if x.dtype == np.uint8:
+            codecs |= {name: (partial(pillow, name), FORMATS[name][1]) for name in FORMATS}
+        for (name, (codec, settings)), style in zip(codecs.items(), LINES, strict=False):
+            curve = np.array(sorted(measure(codec, x, setting) for setting in settings))
+            sizes = [f"{size / 1e3:,.0f}" if (size := at(curve, d, 1)) else "-" for d in DECIBELS]
+            times = f"{at(curve, 35, 2):.2f} / {at(curve, 35, 3):.2f} s"
+            print(f"| {title} | {name} | {' | '.join(sizes)} | {times} |", flush=True)
+            axes.semilogy(curve[:, 0], curve[:, 1] / 1e3, label=name, **style)
+        axes.set(title=title, xlabel="PSNR (dB)", ylabel="Size (kB)", xlim=(28, 48))
+        axes.grid(alpha=0.3, which="both")
+        axes.legend()
+    if sys.argv[1:]:
+        figure.savefig(sys.argv[1], dpi=90)
+
+
+if __name__ == "__main__":
+    main()

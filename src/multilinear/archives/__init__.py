@@ -1,0 +1,1 @@
+"""`compress` and `decompress`: sources to archives of chunks, and back."""

@@ -1,0 +1,174 @@
+"""Read an archive back, whole or in part."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from multilinear.algebra.types import Array, Shape
+from multilinear.errors import FileFormatError, MultilinearError
+from multilinear.images.decoding import Form
+from multilinear.sources.memory import allocate, parse_memory, release_pages
+from multilinear.sources.progress import quiet, stage, ticker
+from multilinear.sources.threads import own_cores, run_all
+from multilinear.storage.archive_file import Archive, Part, open_archive
+from multilinear.storage.arrays import new_npy
+from multilinear.storage.atomic import new_folder
+from multilinear.storage.pictures import output_names, write_image
+
+Only = str | int | slice | None
+#: What decoding a chunk takes, per element of a float32 chunk; a float64 one takes twice as much.
+WORKING_BYTES = 18
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """A run of a part's samples."""
+
+    part: Part
+    start: int
+    stop: int
+    #: Whether one sample was asked for, rather than a run of one.
+    single: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return (self.stop - self.start, *self.part.sample_shape)
+
+
+def decompress(
+    path: str | os.PathLike[str], only: Only = None, *, memory: int | str | None = None
+) -> Array | dict[str, Array]:
+    """The array, or the stack of images, that `compress` wrote to `path`, in its own dtype.
+
+    Images of several sizes or depths come back as a dict, by name. `only` picks an image by its
+    name, or an index or slice along axis 0, and decodes only the chunks that hold it.
+    """
+    budget = parse_memory(memory)
+    with open_archive(path) as archive:
+        selections = _select(archive, only)
+        arrays = [_decoded(archive, s, np.empty(s.shape, s.part.dtype), budget) for s in selections]
+    if len(arrays) == 1:
+        return np.asarray(arrays[0][0]) if selections[0].single else arrays[0]
+    return {
+        name: image
+        for selection, array in zip(selections, arrays, strict=True)
+        for name, image in zip(selection.part.names or (), array, strict=True)
+    }
+
+
+def decompress_to_npy(archive: Archive, output: Path, only: Only, memory: int) -> int:
+    """Returns the number of samples written."""
+    selection, *others = _select(archive, only)
+    if others:
+        raise MultilinearError(
+            f"{archive.path} holds images of several sizes or depths, which one array cannot. "
+            "Write a folder instead."
+        )
+    shape = selection.shape[selection.single :]
+    with new_npy(output, shape, np.dtype(selection.part.dtype)) as array:
+        _decoded(archive, selection, array.reshape(selection.shape), memory)
+    return selection.shape[0]
+
+
+def decompress_to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
+    """Returns the number of images written."""
+    selections, outputs = _select(archive, only), dict(_output_names(archive))
+    with new_folder(output) as folder:
+        for selection in selections:
+            room = allocate(selection.shape, np.dtype(selection.part.dtype), memory // 8)
+            images = _decoded(archive, selection, room, memory)
+            names = (selection.part.names or ())[selection.start : selection.stop]
+
+            def write(named: tuple[str, Array]) -> None:
+                write_image(folder / outputs[named[0]], named[1])
+                release_pages(named[1])
+
+            with stage("Writing images"):
+                run_all(write, list(zip(names, images, strict=True)))
+    return sum(selection.shape[0] for selection in selections)
+
+
+def _output_names(archive: Archive) -> Iterator[tuple[str, str]]:
+    names: list[str] = []
+    forms: list[Form] = []
+    for part in archive.index.parts:
+        if part.names is None:
+            raise MultilinearError(
+                f"{archive.path} holds an array, so the output must end in .npy."
+            )
+        shape = part.sample_shape
+        if len(shape) < 2 or shape[2:] not in ((), (3,)):
+            raise FileFormatError(f"{archive.path} is damaged: its images have shape {shape}.")
+        names += part.names
+        forms += [Form(shape[1], shape[0], len(shape) == 3, part.dtype)] * len(part.names)  # type: ignore[arg-type]
+    return zip(names, output_names(names, forms), strict=True)
+
+
+def _select(archive: Archive, only: Only) -> list[_Selection]:
+    parts = archive.index.parts
+    if only is None:
+        return [_Selection(part, 0, part.n_samples) for part in parts]
+    if isinstance(only, str):
+        name = unicodedata.normalize("NFC", only)
+        for part in parts:
+            if name in (names := part.names or ()):
+                return [_Selection(part, names.index(name), names.index(name) + 1, single=True)]
+        span = re.fullmatch(r"(-?\d+)?:(-?\d+)?|(-?\d+)", only)
+        if span is None:
+            example = repr(parts[0].names[0]) if parts[0].names else "3, or 3:7"
+            raise MultilinearError(
+                f"{archive.path} holds no {only!r}. Ask for one such as {example}."
+            )
+        only = (
+            int(span[3]) if span[3] else slice(*(text and int(text) for text in span.groups()[:2]))
+        )
+    count = parts[0].n_samples
+    if len(parts) > 1:
+        raise MultilinearError(
+            f"{archive.path} holds images of several sizes; pick one by its name."
+        )
+    if isinstance(only, slice) and (run := range(count)[only]) and run.step == 1:
+        return [_Selection(parts[0], run.start, run.stop)]
+    if not isinstance(only, slice) and -count <= only < count:
+        return [_Selection(parts[0], only % count, only % count + 1, single=True)]
+    raise MultilinearError(
+        f"Cannot pick {only} from {count} samples: give an index or a plain run."
+    )
+
+
+def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -> Array:
+    """Fill `out` from the chunks that overlap the selection."""
+    part, wanted = selection.part, []
+    numbers = np.arange(part.n_samples).reshape(part.shape[: part.leading])
+    for entry in part.chunks:
+        # Outer axes are cut first, so a chunk's samples are a run.
+        held = numbers[entry.tile[: part.leading]]
+        first, stop = int(held.flat[0]), int(held.flat[-1]) + 1
+        if stop - first != held.size:
+            raise FileFormatError(f"{archive.path} is damaged: a chunk's samples are scattered.")
+        if first < selection.stop and stop > selection.start:
+            wanted.append((entry, first, max(first, selection.start), min(stop, selection.stop)))
+    needed = max(
+        (prod(e.shape) * WORKING_BYTES * (1 + e.layout.double) for e, *_ in wanted), default=0
+    )
+    if needed > memory:
+        raise MultilinearError(
+            f"{archive.path} was written in chunks that need --memory {-(-needed // 10**6)}MB."
+        )
+    with own_cores(), stage("Decompressing"):
+        tick = ticker(len(wanted))
+        for entry, first, start, stop in wanted:
+            with quiet():
+                block = archive.decode(entry, out.dtype)
+            samples = block.reshape(-1, *block.shape[part.leading :])[start - first : stop - first]
+            rows = slice(start - selection.start, stop - selection.start)
+            out[(rows, *entry.tile[part.leading :])] = samples
+            release_pages(out)
+            tick()
+    return out

@@ -1,0 +1,41 @@
+"""`multilinear compress`."""
+
+import argparse
+
+from multilinear.cli import options
+from multilinear.cli.terminal import Report
+
+SUMMARY = "Compress images or an array to one archive. It is lossy; the default is 40 dB."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_source(parser)
+    options.add_output(parser, "ARCHIVE", "the archive to write")
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--psnr", type=float, metavar="DB", help="the least PSNR (default: 40)")
+    target.add_argument("--rmse", type=float, metavar="E", help="the most root mean square error")
+    target.add_argument(
+        "--max-error", type=float, metavar="E", help="the most error, relative and not pointwise"
+    )
+    target.add_argument("--ratio", type=float, metavar="R", help="raw bytes over the archive's")
+    target.add_argument(
+        "--ranks",
+        nargs="+",
+        type=options.rank,
+        metavar="RANK",
+        help="one per mode of an image, or per axis of an array; 'all' leaves one alone",
+    )
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from multilinear.archives.packing import compress
+    from multilinear.cli.inputs import open_lazily
+    from multilinear.sources.source import Source
+
+    options.check_output(arguments)
+    source = open_lazily(arguments)
+    names = ("psnr", "rmse", "max_error", "ratio", "ranks", "memory")
+    given = source.array if isinstance(source, Source) else source
+    report = compress(given, arguments.output, **{name: getattr(arguments, name) for name in names})
+    passed_over = None if isinstance(source, Source) else len(source.passed_over)
+    return {"passed_over": passed_over, **report.summary, "output": str(arguments.output)}

@@ -1,0 +1,34 @@
+"""`multilinear decompress`."""
+
+import argparse
+from pathlib import Path
+
+from multilinear.cli import options
+from multilinear.cli.terminal import Report
+
+SUMMARY = "Restore an archive's images or array."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "archive", type=Path, metavar="ARCHIVE", help="a file that 'compress' wrote"
+    )
+    options.add_output(parser, "DIR|ARRAY.npy", "a folder for images, or a .npy file")
+    parser.add_argument(
+        "--only", metavar="NAME", help="one image's name, or an index or run such as 3 or 3:7"
+    )
+    options.add_memory(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from multilinear.archives.unpacking import decompress_to_folder, decompress_to_npy
+    from multilinear.sources.memory import parse_memory
+    from multilinear.storage.archive_file import open_archive
+
+    as_array = arguments.output.suffix.lower() == ".npy"
+    options.check_output(arguments, folder=not as_array)
+    write = decompress_to_npy if as_array else decompress_to_folder
+    with open_archive(arguments.archive) as archive:
+        count = write(archive, arguments.output, arguments.only, parse_memory(arguments.memory))
+        lossy = archive.summary()["lossy"]
+    return {"n_samples": count, "lossy": lossy, "output": str(arguments.output)}

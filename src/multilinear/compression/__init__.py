@@ -1,0 +1,1 @@
+"""The Tucker codec: one block of data to bytes and back."""
