@@ -19,7 +19,7 @@ from sklearn.datasets import load_sample_images
 
 import multilinear as ml
 from benchmarks.data import indian_pines, research
-from multilinear.report.figures import LINES
+from multilinear.plot import LINES
 
 DECIBELS = (28, 32, 35, 40, 45, 48)
 #: Pillow's options, and qualities that span those decibels.

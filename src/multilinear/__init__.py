@@ -70,6 +70,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("multilinear.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'multilinear' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"multilinear.{_HOMES[name]}"), name)

@@ -15,8 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.report.demo import PICTURE, run_demo
+    from multilinear.report.demo import PICTURE, STUDY, run_demo
     from multilinear.storage.atomic import new_folder
+    from multilinear.study.page import PAGE
 
     options.check_output(arguments, folder=True)
     with new_folder(arguments.output) as folder:
@@ -24,5 +25,6 @@ def run(arguments: argparse.Namespace) -> Report:
     return {
         **results,
         "picture": str(arguments.output / PICTURE),
+        "page": str(arguments.output / STUDY / PAGE),
         "on_your_own_folder": "multilinear fit YOUR_FOLDER -o model.safetensors --max-error 0.05",
     }

@@ -24,11 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--method", choices=list(METHOD_OPTIONS), default="csa", help="default: csa"
     )
-    parser.add_argument(
-        "--group-by",
-        metavar="FIELD",
-        help="make one sample of all images that share FIELD: 'label', or a field of --pattern",
-    )
+    options.add_group_by(parser)
     size = parser.add_mutually_exclusive_group()
     size.add_argument(
         "--ranks",

@@ -17,6 +17,7 @@ from multilinear.cli import (
     identify,
     info,
     reconstruct,
+    study,
     transform,
 )
 from multilinear.cli.terminal import printable, progress_bar, show
@@ -33,6 +34,7 @@ COMMANDS = {
     "forget": forget,
     "identify": identify,
     "evaluate": evaluate,
+    "study": study,
     "info": info,
 }
 

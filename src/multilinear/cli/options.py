@@ -44,6 +44,14 @@ def add_memory(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--memory", metavar="SIZE", help="working-memory budget (default: 1GB)")
 
 
+def add_group_by(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--group-by",
+        metavar="FIELD",
+        help="make one sample of all images that share FIELD: 'label', or a field of --pattern",
+    )
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file that 'fit' wrote")
 

@@ -53,7 +53,7 @@ def show(report: Report | Table, *, as_json: bool) -> None:
             for index, item in enumerate(value if isinstance(value, list) else [value])
         ]
     ]
-    for table in (value for value in facts.values() if isinstance(value, Table)):
+    for table in (value for value in facts.values() if isinstance(value, Table) and value.records):
         rows = [table.row(record) for record in table.records]
         blocks.append([list(rows[0]), *([_cell(cell) for cell in row.values()] for row in rows)])
     text = "\n\n".join(_aligned(block) for block in blocks if block)

@@ -14,14 +14,17 @@ from multilinear.datasets.bundled import digits, photographs
 from multilinear.datasets.faces import make_faces
 from multilinear.images.collection import load_images
 from multilinear.models.csa import CSAModel, fit_csa
+from multilinear.plot import image_rows, side_by_side
 from multilinear.recognition.gallery import fit_gallery, roster_for
-from multilinear.report.figures import image_rows, side_by_side
 from multilinear.sources.source import Source
 from multilinear.storage.model_file import Saved, save_model
 from multilinear.storage.pictures import write_image
 from multilinear.storage.reconstructions import to_folder
+from multilinear.study.design import design_for
+from multilinear.study.measure import run_study
+from multilinear.study.page import write_study
 
-PICTURE = "reconstructions.png"
+PICTURE, STUDY = "reconstructions.png", "study"
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,10 @@ def _faces_from_a_folder(folder: Path) -> _Panel:
         folder / "generated-faces.safetensors", Saved("csa", options, model, images.preparation)
     )
     to_folder(model, images, folder / "generated-faces-reconstructed")
+    design = design_for(images.shape[1:], False, [8, 16, 32, 48], None, None)
+    command = "multilinear fit generated-faces -o model.safetensors"
+    study = run_study(images.source, design, images.names, images.labels.tolist(), command)
+    write_study(study, "generated faces (not real people)", folder / STUDY)
     shown = np.random.default_rng(0).permutation(len(images))[:8]
     return _Panel("Generated faces (not real people)", model, faces.images[shown])
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from multilinear.plot import match_rank_curves, open_set_curves, side_by_side
 from multilinear.recognition.evaluation import Evaluation, Result
-from multilinear.report.figures import match_rank_curves, open_set_curves, side_by_side
 from multilinear.sources.source import Source
 from multilinear.storage.atomic import new_folder
 

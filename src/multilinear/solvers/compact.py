@@ -39,7 +39,7 @@ def compact_fit(data: Data, budget: float, refine: Callable[[Factors], Fit]) -> 
             table = rank_table(data, bases, fewest, budget)
             if table.errors.min() <= budget:
                 break
-    table = _with_modes_left_alone(table, data)
+    table = with_modes_left_alone(table, data)
     sizes = table.sizes(data.shape, skip_full=True)
     untried = sizes < prod(data.shape)
     thorough = prod(data.shape) <= THOROUGH_UP_TO
@@ -110,7 +110,7 @@ def _candidate_bases(
     return bases, fewest
 
 
-def _with_modes_left_alone(table: RankTable, data: Data) -> RankTable:
+def with_modes_left_alone(table: RankTable, data: Data) -> RankTable:
     """Add each mode's full rank, which loses no more than its largest candidate does."""
     short = [int(ranks[-1] < data.shape[axis]) for axis, ranks in table.ranks.items()]
     ranks = {axis: np.union1d(ranks, [data.shape[axis]]) for axis, ranks in table.ranks.items()}

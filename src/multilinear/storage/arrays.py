@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -39,16 +40,32 @@ def write_csv(
 ) -> None:
     """Write named columns of text, then `numbers` under `header`, at their full precision."""
     number_format = ",".join(["%.9g" if numbers.itemsize <= 4 else "%r"] * len(header)) + "\n"
-    with (
-        new_file(path) as staged,
-        staged.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
+    with _new_text(path) as file:
         file.write(",".join([*text, *header]) + "\n")
         cells = csv.writer(file, lineterminator=",", quoting=csv.QUOTE_ALL)
         for index, row in enumerate(numbers):
             if text:
                 cells.writerow([_as_text(column[index]) for column in text.values()])
             file.write(number_format % tuple(row.tolist()))
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Write a small table whose rows share their keys."""
+    with _new_text(path) as file:
+        writer = csv.writer(file)
+        writer.writerows([list(row) for row in rows[:1]])
+        writer.writerows(
+            [_as_text(v) if isinstance(v, str) else v for v in row.values()] for row in rows
+        )
+
+
+@contextmanager
+def _new_text(path: Path) -> Iterator[TextIO]:
+    with (
+        new_file(path) as staged,
+        staged.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        yield file
 
 
 def _as_text(cell: str) -> str:

@@ -1,15 +1,20 @@
 """Figures. Each draws on the matplotlib axes that it is given, and returns them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator
+from numpy.typing import ArrayLike
 
 from multilinear.algebra.types import Array
 from multilinear.recognition.evaluation import Result
+
+#: The x values and the y values of a line.
+Curve = tuple[ArrayLike, ArrayLike]
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart, each with its own dashes.
 LINES: list[dict[str, Any]] = [
@@ -78,3 +83,52 @@ def _labelled(axes: Axes, x: str, y: str) -> Axes:
     axes.grid(alpha=0.3)
     axes.legend()
     return axes
+
+
+def similarity_history(
+    axes: Axes, histories: Mapping[str, Sequence[float]], tol: float = 0.001
+) -> Axes:
+    """One mode's similarity against the sweep, as a line per named fit."""
+    for (name, values), style in zip(histories.items(), cycle(LINES), strict=False):
+        axes.plot(range(1, len(values) + 1), values, marker=".", label=name, **style)
+    axes.axhline(1 - tol, color="grey", linewidth=0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_ylim(0, 1.03)
+    return _labelled(axes, "Sweep", "Similarity to the sweep before")
+
+
+def error_against_compression(axes: Axes, curves: Mapping[str, Curve], measure: str) -> Axes:
+    """Each method's (compression ratios, errors). `measure` labels the errors' axis."""
+    _draw_curves(axes, curves, marker=".")
+    axes.set_xscale("log")
+    _plain_numbers(axes.xaxis)
+    return _labelled(axes, "Compression ratio (numbers)", measure)
+
+
+def spectra(axes: Axes, eigenvalues: Mapping[str, Array]) -> Axes:
+    """Each named mode's eigenvalues, as shares of their sum."""
+    shares = {name: values[values > 0] / values.sum() for name, values in eigenvalues.items()}
+    _draw_curves(axes, {name: (np.arange(len(v)) + 1, v) for name, v in shares.items()}, marker="")
+    axes.set_xscale("log")
+    if any(values.size for values in shares.values()):
+        axes.set_yscale("log")
+    _plain_numbers(axes.xaxis)
+    return _labelled(axes, "Direction", "Share of the energy")
+
+
+def cost_against_rank(axes: Axes, curves: Mapping[str, Curve], measure: str) -> Axes:
+    """Each named way of fitting's (ranks, costs). `measure` labels the costs' axis."""
+    _draw_curves(axes, curves, marker=".")
+    axes.set_ylim(bottom=0)
+    return _labelled(axes, "Rank", measure)
+
+
+def _draw_curves(axes: Axes, curves: Mapping[str, Curve], marker: str) -> None:
+    for (name, curve), style in zip(curves.items(), cycle(LINES), strict=False):
+        axes.plot(*curve, marker=marker, label=name, **style)
+
+
+def _plain_numbers(axis: Axis) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
