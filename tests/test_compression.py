@@ -2,6 +2,7 @@ import dataclasses
 import io
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -138,6 +139,31 @@ def test_ranks_give_about_the_svd_s_error(tmp_path):
     report = ml.compress(photograph, tmp_path / "x", ranks=(25, 25))
     assert 0.95 * best < report.rmse < 1.03 * best
     assert report.bytes < 25 * sum(photograph.shape)
+
+
+@pytest.mark.parametrize("shape", [(100, 100), (30, 30, 30), (5000, 4)])
+def test_data_of_the_given_ranks_comes_back_close(rng, tmp_path, shape):
+    x = reduce(np.multiply.outer, [rng.random(length) for length in shape])
+    for ranks in (np.int64(1), (min(4000, shape[0]), *shape[1:])):
+        assert ml.compress(x, tmp_path / "x", ranks=ranks).relative_error < 0.01
+
+
+def test_an_array_file_is_never_overwritten(tmp_path, rng):
+    np.save(path := tmp_path / "x.npy", x := rng.random((5, 4)))
+    for source in (path, np.load(path, mmap_mode="r")):
+        with pytest.raises(ml.MultilinearError, match="is the source"):
+            ml.compress(source, path)
+    assert np.array_equal(np.load(path), x)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems merge such names")
+def test_names_that_differ_only_in_accent_encoding_stay_apart(command):
+    Path("in").mkdir()
+    for value, name in enumerate(("\u00e9.pgm", "e\u0301.pgm")):
+        Image.new("L", (4, 4), 100 * value).save(f"in/{name}")
+    command.json("compress", "in", "-o", "x", "--psnr", 60)
+    command.json("decompress", "x", "-o", "out")
+    assert np.array_equal(ml.load_images("out").to_array(), ml.load_images("in").to_array())
 
 
 @pytest.mark.parametrize(

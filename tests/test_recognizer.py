@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.datasets import load_digits
 
 import multilinear as ml
 from benchmarks import splits
@@ -144,6 +145,29 @@ def test_one_person_one_image_each_small_images_and_any_scale(people):
     assert ml.Recognizer().fit(x[::6], y[::6]).score(x[4::6], y[4::6]) > 0.9
     tiny = x.reshape(-1, 10, 4, 8, 4).mean(axis=(2, 4))
     assert ml.Recognizer().fit(tiny[::2], y[::2]).score(tiny[1::2] / 255, y[1::2]) > 0.9
+
+
+def test_mistakes_in_the_gallery_do_not_spoil_it(people, rng):
+    x, y, enrolled = people
+    clean = ml.Recognizer().fit(x[enrolled], y[enrolled])
+    mistakes = np.stack([x[0], rng.integers(0, 3, (40, 32), dtype=np.uint8)])
+    spoilt = ml.Recognizer().fit(np.vstack([x[enrolled], mistakes]), [*y[enrolled], "p1", "p2"])
+    assert spoilt.calibrated_
+    assert spoilt.threshold_ < 1.1 * clean.threshold_
+    assert labels_of(spoilt.identify(rng.integers(0, 256, (30, 40, 32)))) == [None] * 30
+
+
+def test_a_blank_row_is_unknown(people):
+    x, y, enrolled = people
+    dark = x.reshape(len(x), -1) * np.where(np.arange(len(x)) % 6, 1, 0.001)[:, None]
+    recognizer = ml.Recognizer("eigenfaces", 0.5).fit(dark[enrolled], y[enrolled])
+    assert labels_of(recognizer.identify(np.zeros((1, 1280)))) == [None]
+
+
+def test_the_subspace_method_names_digits():
+    digits = load_digits()
+    recognizer = ml.Recognizer("subspace").fit(digits.images[::2], digits.target[::2])
+    assert np.mean(labels_of(recognizer.identify(digits.images[1::2])) == digits.target[1::2]) > 0.5
 
 
 def test_the_command_offers_every_method():

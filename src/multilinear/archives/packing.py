@@ -24,9 +24,10 @@ from multilinear.sources.source import Source, array_source
 from multilinear.sources.threads import own_cores
 from multilinear.storage import archive_file
 from multilinear.storage.archive_file import ChunkEntry, Errors, Index, Part
+from multilinear.storage.arrays import is_npy, open_npy
 from multilinear.storage.atomic import new_file
 
-#: What coding a chunk takes, per element of up to 4 bytes; wider ones take twice as much.
+#: What coding a chunk takes, per element of up to 2 bytes; wider ones take twice as much.
 WORKING_BYTES = 40
 
 
@@ -58,7 +59,7 @@ def compress(
     ranks: RankRequest | None = None,
     memory: int | str | None = None,
 ) -> Compressed:
-    """Compress an array, an image collection, or the folder or image at a path. It is lossy.
+    """Compress an array, an image collection, or a folder, image or .npy file. It is lossy.
 
     Give at most one target; the default is 40 dB. An error target is a guarantee on the whole of
     what `decompress` returns, rounding and clipping included. Any file at `path` is replaced.
@@ -80,13 +81,21 @@ def compress(
         The working-memory budget, which sets the size of the chunks. Decompressing needs as much.
     """
     target = Target(psnr, rmse, max_error, ratio, ranks)
-    given = load_images(X, memory=memory) if isinstance(X, str | os.PathLike) else X
+    given = X
+    if isinstance(X, str | os.PathLike):
+        given = open_npy(Path(X)) if is_npy(Path(X)) else load_images(X, memory=memory)
+    if (
+        isinstance(given, np.memmap)
+        and given.filename
+        and Path(given.filename).resolve() == Path(path).resolve()
+    ):
+        raise MultilinearError(f"{path} is the source. Choose another output.")
     if isinstance(given, ImageCollection):
         if given.includes(Path(path)):
             raise MultilinearError(f"{path} is one of the source's images. Choose another output.")
         source: ImageCollection | Source = given
     else:
-        source = array_source(given)
+        source = array_source(np.asanyarray(given))
     budget = source.memory if memory is None else parse_memory(memory)
     with own_cores(), contents_of(source, budget) as contents, new_file(path) as staged:
         with staged.open("wb") as file:
@@ -139,7 +148,7 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
     # The bytes per raw byte that a ratio leaves once the index is paid for.
     rate = 0.0 if target.ratio is None else 1 / target.ratio - _overhead(contents, boxes) / raw
     file.write(archive_file.header())
-    parts, tally = [], _Tally()
+    parts, tally, unspent = [], _Tally(), 0
     with stage("Compressing"):
         tick = ticker(sum(map(len, boxes)))
     for part, part_ranks, part_tiles in zip(contents.parts, ranks, boxes, strict=True):
@@ -152,14 +161,11 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
             source.release(source.array)
             with quiet():
                 if target.ratio is not None:
-                    coded = encoder.encode_within_bytes(
-                        block, int(rate * block.nbytes), part.leading
-                    )
+                    unspent += int(rate * block.nbytes)
+                    coded = encoder.encode_within_bytes(block, unspent, part.leading)
+                    unspent -= len(coded.content)
                 elif part_ranks is not None:
-                    within = {
-                        axis: min(rank, block.shape[axis]) for axis, rank in part_ranks.items()
-                    }
-                    coded = encoder.encode_at_ranks(block, within, full_range, part.leading)
+                    coded = encoder.encode_at_ranks(block, part_ranks, full_range, part.leading)
                 else:
                     rmse = target.allowed_rmse(full_range, energy / part.size)
                     coded = encoder.encode_within_error(block, rmse, part.leading)
@@ -179,7 +185,7 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
 
 
 def _chunk_size(part: Pending, memory: int) -> int:
-    per_element = WORKING_BYTES * (2 if part.dtype.itemsize > 4 else 1)
+    per_element = WORKING_BYTES * (2 if part.dtype.itemsize > 2 else 1)
     size = min(archive_file.LARGEST_CHUNK, memory // per_element)
     # Whole samples where they fit, since a cut rounds its count of them up.
     sample = prod(part.shape[1:])

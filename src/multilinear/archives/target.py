@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from math import inf, sqrt
 from numbers import Real
 
+import numpy as np
+
 from multilinear.algebra.ranks import RankRequest, check_max_error, check_ranks
 from multilinear.archives.parts import Pending
 from multilinear.errors import MultilinearError
@@ -40,9 +42,7 @@ class Target:
         if self.ranks is None:
             return None
         first = part.leading
-        if part.names is None and (
-            isinstance(self.ranks, int) or len(self.ranks) != len(part.shape) - 1
-        ):
+        if part.names is None and np.shape(np.array(self.ranks, object)) != (len(part.shape) - 1,):
             first = 0
         return {
             first + mode: rank for mode, rank in check_ranks(self.ranks, part.shape[first:]).items()

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from pathlib import Path
 
@@ -115,8 +116,7 @@ def _select(archive: Archive, only: Only) -> list[_Selection]:
     if only is None:
         return [_Selection(part, 0, part.n_samples) for part in parts]
     if isinstance(only, str):
-        name = unicodedata.normalize("NFC", only)
-        for part in parts:
+        for name, part in product((only, unicodedata.normalize("NFC", only)), parts):
             if name in (names := part.names or ()):
                 return [_Selection(part, names.index(name), names.index(name) + 1, single=True)]
         span = re.fullmatch(r"(-?\d+)?:(-?\d+)?|(-?\d+)", only)
@@ -135,7 +135,7 @@ def _select(archive: Archive, only: Only) -> list[_Selection]:
         )
     if isinstance(only, slice) and (run := range(count)[only]) and run.step == 1:
         return [_Selection(parts[0], run.start, run.stop)]
-    if not isinstance(only, slice) and -count <= only < count:
+    if isinstance(only, int | np.integer) and -count <= only < count:
         return [_Selection(parts[0], only % count, only % count + 1, single=True)]
     raise MultilinearError(
         f"Cannot pick {only} from {count} samples: give an index or a plain run."

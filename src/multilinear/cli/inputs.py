@@ -14,7 +14,7 @@ from multilinear.images.collection import ImageCollection, Preparation, load_ima
 from multilinear.recognition.gallery import Roster, roster_for
 from multilinear.sources.memory import parse_memory
 from multilinear.sources.source import Source, array_source
-from multilinear.storage.arrays import open_npy
+from multilinear.storage.arrays import is_npy, open_npy
 
 _IMAGE_OPTIONS = ("size", "grey", "pattern", "exclude", "group_by")
 
@@ -30,13 +30,13 @@ class Input:
     def preparation(self) -> Preparation | None:
         return None if self.images is None else self.images.preparation
 
-    def labels(self) -> Array:
+    def labels(self, hint: str = "") -> Array:
         if self.images is None:
             raise MultilinearError(
                 "This method needs labels, and an array file has none. Give a folder of images, "
                 "or pass the labels to fit() in Python."
             )
-        return self.images.class_labels()
+        return self.images.class_labels(hint)
 
     def conditions(self) -> dict[str, Array]:
         return self.images.conditions if self.images else {}
@@ -44,7 +44,9 @@ class Input:
     def roster(self, method: str, label: str | None) -> Roster:
         """What a gallery keeps of the samples; all are of `label`, if that is given."""
         if label is None:
-            labels = self.labels()
+            labels = self.labels(" If all are of one person, pass --label NAME.")
+        elif not label.strip():
+            raise MultilinearError("--label needs a name.")
         else:
             labels = np.full(self.source.shape[0], unicodedata.normalize("NFC", label))
         names = self.images.names if self.images else None
@@ -94,7 +96,7 @@ def open_source(arguments: argparse.Namespace, preparation: Preparation | None =
 def open_lazily(arguments: argparse.Namespace) -> ImageCollection | Source:
     """SOURCE under the source options, with no image decoded yet."""
     path = arguments.source
-    if path.suffix.lower() == ".npy" and not path.is_dir():
+    if is_npy(path):
         return _open_array(arguments)
     images = load_images(
         path,

@@ -42,11 +42,18 @@ class _Prepared:
     def __init__(self, block: Array, rmse: float, ranks: Mapping[int, int] | None = None) -> None:
         self._block = block
         low, high = float(block.min()), float(block.max())
-        self._offset = low / 2 + high / 2
+        # An offset would add one to the rank.
+        self._offset = low / 2 + high / 2 if ranks is None else 0.0
         # Small blocks too, where one value rounded the other way elsewhere would show.
         roomy = rmse > 1e-4 * max(-low, high) and max(-low, high) < 1e12 and rmse > 1e-9
         dtype = SINGLE if roomy and block.size > 100_000 and block.itemsize <= 4 else DOUBLE
-        self.step = max(STEP_PER_ERROR * rmse, 4 * (high - low) / LARGEST_MAGNITUDE) or 1.0
+        self.step = (
+            max(
+                STEP_PER_ERROR * min(rmse, 2 * max(high, -low)),
+                8 * max(high - self._offset, self._offset - low) / LARGEST_MAGNITUDE,
+            )
+            or 1.0
+        )
         centred = np.subtract(block, self._offset, dtype=dtype, order="C", casting="unsafe")
         if ranks is None:
             self._tiling = transform.best_tiling(centred, self.step)
@@ -129,7 +136,10 @@ def encode_within_error(
 ) -> Coded:
     """`leading` is the number of axes that count samples."""
     prepared = _Prepared(block, rmse * (1 if ranks is None else ADDED_TO_RANKS**0.5), ranks)
-    budget, estimate = rmse**2 * block.size * (1 - MARGIN), prepared.quantiser.squared_error
+    budget, estimate = (
+        min(rmse, 1e100) ** 2 * block.size * (1 - MARGIN),
+        prepared.quantiser.squared_error,
+    )
     finest, coarsest = prepared.step_range
     best: tuple[Chunk, Array] | None = None
     # The estimate misses rounding, clipping and truncation; each decoding shows by how much.
@@ -172,10 +182,10 @@ def encode_within_error(
 def encode_at_ranks(
     block: Array, ranks: Mapping[int, int], full_range: float, leading: int
 ) -> Coded:
-    centred = block - (float(block.min()) / 2 + float(block.max()) / 2) * np.ones(1)
+    thin = hosvd.thin_ranks(block.shape)
+    ranks = {axis: min(rank, thin[axis]) for axis, rank in ranks.items()}
     keeps = {axis: Keep(ranks[axis]) for axis in sorted(ranks, reverse=True)}
-    lost = hosvd.sequential(Data(Source(centred), DOUBLE), keeps).squared_error / block.size
-    del centred
+    lost = hosvd.sequential(Data(Source(block), DOUBLE), keeps).squared_error / block.size
     rounding = (block.dtype.kind != "f") / 12 + (1e-3 * full_range) ** 2
     return encode_within_error(block, sqrt(lost * (1 + ADDED_TO_RANKS) + rounding), leading, ranks)
 

@@ -82,7 +82,8 @@ def transform_to_ranks(block: Array, ranks: Mapping[int, int], step: float) -> T
     core, bases = block, {}
     for axis in sorted(ranks, reverse=True):
         data = Data(Source(core), block.dtype)
-        bases[axis] = _basis(data, axis, Keep(ranks[axis]), step)
+        # A small core leaves most of the allowed error to the bases.
+        bases[axis] = _basis(data, axis, Keep(ranks[axis]), step * (16 / len(ranks)) ** 0.5)
         core = data.project({axis: bases[axis].orthonormal()})
     return Transformed(core, bases)
 

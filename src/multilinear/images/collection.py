@@ -108,14 +108,14 @@ class ImageCollection:
         """The fields after the label, which TensorFaces takes as its factors."""
         return {} if self._grouping else dict(list(self.fields.items())[1:])
 
-    def class_labels(self) -> Array:
+    def class_labels(self, hint: str = "") -> Array:
         """`labels`, unless some would only be the name of the folder that was given."""
         loose = [file.name for file in self.files if "/" not in file.name and not file.fields]
         if loose:
             raise MultilinearError(
                 f"{loose[0]} is not in a subfolder, so nothing says who or what it shows. Give "
                 f"each class a subfolder, or read labels from the names with --pattern "
-                f"'{suggest_pattern(loose)}' (pattern= in Python)."
+                f"'{suggest_pattern(loose)}' (pattern= in Python).{hint}"
             )
         return self.labels
 

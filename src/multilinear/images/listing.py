@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -51,7 +52,10 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
     if not root.exists():
         raise MultilinearError(f"{root} does not exist.")
     found = _walk(str(root), "", ()) if root.is_dir() else [(str(root), root.name)]
-    named = [(path, _composed(name)) for path, name in found]
+    spelled = [(path, name, _composed(name)) for path, name in found]
+    # Two files whose names differ only in how accents are encoded must stay two.
+    uses = Counter(composed for *_, composed in spelled)
+    named = [(path, composed if uses[composed] == 1 else name) for path, name, composed in spelled]
     named.sort(key=lambda pair: natural_key(pair[1]))
     globs = [_composed(glob).rstrip("/") for glob in exclude]
     wanted = [pair for pair in named if not _is_hidden(pair[1]) and not _matches(pair[1], globs)]
@@ -60,7 +64,10 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
         raise MultilinearError(f"Found no images in {root}, among {len(named)} file(s).")
     top = _composed(Path(os.path.abspath(root if root.is_dir() else root.parent)).name)
     if pattern is None:
-        files = [ImageFile(path, name, f"{top}/{name}".split("/")[-2], {}) for path, name in images]
+        files = [
+            ImageFile(path, name, _composed(f"{top}/{name}".split("/")[-2]), {})
+            for path, name in images
+        ]
     else:
         files = labelled_by_pattern(images, pattern)
     kept = {file.path for file in files}

@@ -42,7 +42,8 @@ class Calibration:
         )
         return (
             "The gallery is too small or too uneven to calibrate a false-accept rate of "
-            f"{self.false_accept_rate:g}, so only {accepted} are accepted. Enrol more people."
+            f"{self.false_accept_rate:g}, so only {accepted} are accepted. "
+            "More people or classes would help."
         )
 
 
@@ -55,9 +56,14 @@ def check_rate(rate: object) -> float:
 
 
 def calibrate(
-    method: Method, matcher: Matcher, enrolled: Enrolled, shape: Shape, rate: float
+    method: Method, matcher: Matcher, enrolled: Enrolled, shape: Shape, rate: float, shared: Array
 ) -> Calibration:
-    """A matcher flatters the people that it was trained on, so whole people are held out."""
+    """A matcher flatters the people that it was trained on, so whole people are held out.
+
+    Images that are `shared` between labels are no strangers to the rest, and do not count.
+    """
+    if shared.any() and not shared.all():
+        enrolled = enrolled.subset(~shared)
     count, bound, held_out, strangers = enrolled.n_classes, np.inf, 0, np.empty(0)
     if count >= FEWEST_PEOPLE:
         with stage("Calibrating"):
@@ -77,6 +83,11 @@ def calibrate(
             threshold = max(np.median(genuine), (genuine.max() + strangers.max(initial=0)) / 2)
             return Calibration(float(threshold), rate, held_out, "typical images")
     elif bound >= np.median(score_in_blocks(matcher, enrolled.features[:256]).values.max(axis=1)):
+        if len(strangers) * rate >= 2:
+            # Few classes, but images enough to read a threshold off their scores.
+            return Calibration(
+                float(np.quantile(strangers, 1 - rate / 2)), rate, held_out, "typical images"
+            )
         return Calibration(None, rate, held_out, "copies")
     return Calibration(bound, rate, held_out)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
 
 #: Probes are described and scored this many at a time, to bound the memory.
 PROBES_AT_ONCE = 2048
+#: Rows this long may be flattened images, so a constant one is a blank.
+SHORTEST_FLAT_IMAGE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +91,16 @@ class Roster:
         repeated = known & self.holds(new.samples, groups, tolerance=1e-4)
         return both.only(np.append(old, len(old) + np.flatnonzero(~repeated)))
 
+    def shared(self) -> Array:
+        """Whether each image is also enrolled under another label."""
+        rows = self.samples.reshape(len(self.samples), -1)
+        marks = rows @ np.random.default_rng(0).random(rows.shape[1]).astype(rows.dtype)
+        order, shared = np.argsort(marks), np.zeros(len(rows), bool)
+        for pair in pairwise(order):
+            if self.groups[pair[0]] != self.groups[pair[1]]:
+                shared[list(pair)] |= np.allclose(rows[pair[0]], rows[pair[1]], 1e-4, 0)
+        return shared
+
     def holds(self, samples: Array, groups: Array, tolerance: float) -> Array:
         """Whether each sample, to `tolerance` times its spread, is an image of its class."""
 
@@ -134,6 +147,8 @@ class Gallery(Generic[SomeMatcher]):
         if self.roughest is not None:
             rough = roughness(samples)
             accepted &= (rough > 0) & (rough <= self.roughest)
+        elif samples.shape[1] >= SHORTEST_FLAT_IMAGE:
+            accepted &= np.ptp(samples, axis=1) > 0
         return accepted
 
     def with_more(self, new: Roster, rate: float | None = None) -> "Gallery[Any]":
@@ -191,9 +206,11 @@ def fit_gallery(
             method.features(roster.samples) if features is None else features
         )
         matcher = method.fit(enrolled, shape)
-        calibration = calibrate(method, matcher, enrolled, shape, rate)
+        calibration = calibrate(method, matcher, enrolled, shape, rate, roster.shared())
     roughest = None
     if len(shape) == 2:
-        most = float(roughness(roster.samples).max())
+        rough = roughness(roster.samples)
+        # A frame of noise that was enrolled by mistake must not excuse all noise.
+        most = float(rough[rough <= max(0.5, 4 * np.median(rough))].max())
         roughest = max(1.01 * most, min(2.5 * most, 1 + most / 2))
     return Gallery(name, sample_shape, roster, matcher, calibration, roughest)

@@ -95,7 +95,7 @@ def _recognise() -> list[str]:
 
 
 def _faces_from_a_folder(folder: Path) -> _Panel:
-    faces = make_faces(people=12, size=(92, 112), colour=True, expressions=2)
+    faces = make_faces(people=8, size=(92, 112), colour=True, expressions=2)
     for index, (image, person) in enumerate(zip(faces.images, faces.person, strict=True)):
         write_image(folder / "generated-faces" / f"person{person + 1}" / f"{index + 1}.png", image)
     images = load_images(folder / "generated-faces")
@@ -105,7 +105,7 @@ def _faces_from_a_folder(folder: Path) -> _Panel:
         folder / "generated-faces.safetensors", Saved("csa", options, model, images.preparation)
     )
     to_folder(model, images, folder / "generated-faces-reconstructed")
-    design = design_for(images.shape[1:], False, [8, 16, 32, 48], None, None)
+    design = design_for(images.shape[1:], False, [10, 24, 48], None, None)
     command = "multilinear fit generated-faces -o model.safetensors"
     study = run_study(images.source, design, images.names, images.labels.tolist(), command)
     write_study(study, "generated faces (not real people)", folder / STUDY)

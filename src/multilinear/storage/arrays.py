@@ -14,6 +14,10 @@ from multilinear.sources.memory import reserve
 from multilinear.storage.atomic import new_file
 
 
+def is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" and not path.is_dir()
+
+
 def open_npy(path: Path) -> Array:
     """A read-only memory map of a `.npy` file. Pickled content is refused."""
     try:

@@ -31,7 +31,7 @@ def write_study(study: Study, title: str, folder: Path) -> None:
     figures: dict[str, list[dict[str, str]]] = {}
     for drawing in drawings(study):
         path = folder / f"{drawing.name}.png"
-        drawing.figure().savefig(path, dpi=170)
+        drawing.figure().savefig(path, dpi=170, bbox_inches="tight")
         picture = base64.b64encode(path.read_bytes()).decode()
         figures.setdefault(drawing.section, []).append({"caption": drawing.caption, "png": picture})
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)

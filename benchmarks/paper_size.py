@@ -1,0 +1,65 @@
+"""The CSA paper's largest fits, as whole commands, on generated files laid out as FEI's are.
+
+200 people x 14 views of 640x480 in colour: 2.6 GB once decoded. Runs on Linux.
+
+Usage: python -m benchmarks.paper_size FOLDER   (the files are generated there once)
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image
+
+import multilinear as ml
+
+#: Runs the command, then reports its own peak memory.
+WRAPPER = """
+import sys
+from benchmarks.worker import peak_bytes
+from multilinear.cli.main import main
+main(sys.argv[1:])
+print(peak_bytes(), file=sys.stderr)
+"""
+
+
+def generate(folder):
+    folder.mkdir(parents=True)
+    for batch in range(10):
+        faces = ml.make_faces(20, poses=7, lights=2, size=(640, 480), colour=True, seed=batch)
+        for index, image in enumerate(faces.images, 280 * batch):
+            Image.fromarray(image).save(folder / f"{index // 14 + 1}-{index % 14 + 1:02}.jpg")
+
+
+def main():
+    folder = Path(sys.argv[1])
+    if not folder.exists():
+        generate(folder)
+    print("| Ranks | Rule | Sweeps | Seconds | Peak MB |\n| --- | --- | --- | --- | --- |")
+    source = [folder, "--pattern", "{person}-{view}.jpg", "--group-by", "person"]
+    for rank in ("20", "100", "200"):
+        for rule, extra in {
+            "default": [],
+            "published": ["--init", "identity", "--stop", "similarity"],
+        }.items():
+            with tempfile.TemporaryDirectory() as scratch:
+                fit = ["fit", *source, "-o", Path(scratch, "m"), "--ranks", rank, rank, "2", "all"]
+                start = time.perf_counter()
+                run = subprocess.run(
+                    [sys.executable, "-c", WRAPPER, *fit, *extra, "--json"],
+                    capture_output=True,
+                    check=True,
+                )
+                seconds, sweeps = time.perf_counter() - start, json.loads(run.stdout)["iterations"]
+            peak = int(run.stderr) / 1e6
+            print(
+                f"| {rank} {rank} 2 all | {rule} | {sweeps} | {seconds:.0f} | {peak:.0f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
