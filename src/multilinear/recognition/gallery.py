@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -94,11 +93,13 @@ class Roster:
     def shared(self) -> Array:
         """Whether each image is also enrolled under another label."""
         rows = self.samples.reshape(len(self.samples), -1)
-        marks = rows @ np.random.default_rng(0).random(rows.shape[1]).astype(rows.dtype)
-        order, shared = np.argsort(marks), np.zeros(len(rows), bool)
-        for pair in pairwise(order):
-            if self.groups[pair[0]] != self.groups[pair[1]]:
-                shared[list(pair)] |= np.allclose(rows[pair[0]], rows[pair[1]], 1e-4, 0)
+        # Copies differ by rounding at most, so they sort close together along any direction.
+        direction = np.random.default_rng(0).standard_normal(rows.shape[1]).astype(rows.dtype)
+        order, shared = np.argsort(rows @ direction), np.zeros(len(rows), bool)
+        for gap in (1, 2, 3):
+            for one, other in zip(order, order[gap:], strict=False):
+                if self.groups[one] != self.groups[other]:
+                    shared[[one, other]] |= np.allclose(rows[one], rows[other], 1e-4, 0)
         return shared
 
     def holds(self, samples: Array, groups: Array, tolerance: float) -> Array:
