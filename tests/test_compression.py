@@ -127,6 +127,14 @@ def test_a_ratio_is_met_and_used(faces, tmp_path, ratio):
     assert report.rmse == pytest.approx(rmse(faces.images, ml.decompress(tmp_path / "x")))
 
 
+def test_a_large_block_at_the_limits_of_int32_does_not_wrap(tmp_path):
+    x = make("extremes", (400, 300), "i4")
+    assert ml.compress(x, tmp_path / "x").rmse == pytest.approx(
+        rmse(x, ml.decompress(tmp_path / "x"))
+    )
+    assert np.array_equal(np.sign(ml.decompress(tmp_path / "x")), np.sign(x))
+
+
 def test_an_impossible_ratio_is_refused(faces, tmp_path):
     with pytest.raises(ml.MultilinearError, match="lower ratio"):
         ml.compress(faces.images, tmp_path / "x", ratio=1e4)

@@ -6,7 +6,8 @@ from math import sqrt
 
 import numpy as np
 
-from multilinear.algebra.types import DOUBLE, SINGLE, Array, Tile
+from multilinear.algebra import kernels
+from multilinear.algebra.types import DOUBLE, Array, Tile
 from multilinear.compression import transform
 from multilinear.compression.chunk import Chunk, Layout, wave_axes
 from multilinear.compression.entropy import LARGEST_MAGNITUDE
@@ -44,15 +45,15 @@ class _Prepared:
         low, high = float(block.min()), float(block.max())
         # An offset would add one to the rank.
         self._offset = low / 2 + high / 2 if ranks is None else 0.0
-        # Small blocks too, where one value rounded the other way elsewhere would show.
-        roomy = rmse > 1e-4 * max(-low, high) and max(-low, high) < 1e12 and rmse > 1e-9
-        dtype = SINGLE if roomy and block.size > 100_000 and block.itemsize <= 4 else DOUBLE
+        largest, reach = max(high, -low), max(high - self._offset, self._offset - low)
+        # Float32 must be far finer than the error. In a small block, even one value that another
+        # machine rounds the other way would show.
+        single_will_do = (
+            max(1e-4 * largest, 1e-9) < rmse and largest < 1e12 and block.size > 100_000
+        )
+        dtype = kernels.working_dtype(block.dtype) if single_will_do else DOUBLE
         self.step = (
-            max(
-                STEP_PER_ERROR * min(rmse, 2 * max(high, -low)),
-                8 * max(high - self._offset, self._offset - low) / LARGEST_MAGNITUDE,
-            )
-            or 1.0
+            max(STEP_PER_ERROR * min(rmse, 2 * largest), 8 * reach / LARGEST_MAGNITUDE) or 1.0
         )
         centred = np.subtract(block, self._offset, dtype=dtype, order="C", casting="unsafe")
         if ranks is None:
