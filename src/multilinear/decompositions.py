@@ -205,7 +205,7 @@ def _completion(
         ) from None
     if not np.isin(given, (0, 1)).all() or holes.all():
         raise MultilinearError("A mask holds True for observed entries, of which it needs some.")
-    zeroed = source.copy_to(np.empty(source.shape, source.dtype))
+    zeroed = source.to_array()
     zeroed[holes] = 0
     dtype = _data(Source(zeroed, source.memory), ranks, max_error).dtype
     return Completion(zeroed.astype(dtype, copy=False), holes, source.memory)

@@ -10,17 +10,15 @@ from sklearn.utils.extmath import softmax
 from multilinear.algebra.ranks import RankRequest
 from multilinear.algebra.types import Array, Shape
 from multilinear.estimators.base import Samples, Supervised
-from multilinear.estimators.incremental import Incremental
+from multilinear.estimators.linear import Linear
 from multilinear.estimators.modewise import Modewise
 from multilinear.models.lda import LDAModel, Shrinkage, fit_lda, lda_from_moments
 from multilinear.models.mlda import MLDAModel, fit_mlda
-from multilinear.solvers.batches import Batches
-from multilinear.solvers.data import sample_axes
 from multilinear.solvers.moments import Moments, suits_moments
 from multilinear.sources.source import Source
 
 
-class LDA(ClassifierMixin, Incremental[LDAModel], Supervised[LDAModel]):  # type: ignore[misc]
+class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ignore[misc]
     """Linear discriminant analysis, as a transformer and a classifier. On faces, Fisherfaces.
 
     It is sound with fewer samples than pixels: it then works on the principal components, and
@@ -76,21 +74,6 @@ class LDA(ClassifierMixin, Incremental[LDAModel], Supervised[LDAModel]):  # type
         return self.model_.classes.to_array()
 
     @property
-    def components_(self) -> Array:
-        """(n_components, n_features_in_). Each has unit variance within the classes."""
-        return self.model_.directions.T[: self.model_.n_components]
-
-    @property
-    def component_images_(self) -> Array:
-        """The components in the shape of samples: the Fisherfaces."""
-        return self.components_.reshape(-1, *self.sample_shape_)
-
-    @property
-    def mean_(self) -> Array:
-        """The mean sample, flat like the components."""
-        return self.model_.mean.ravel()
-
-    @property
     def separation_(self) -> Array:
         """Between-class over within-class variance, along each component."""
         return self.model_.separations[: self.model_.n_components]
@@ -107,9 +90,6 @@ class LDA(ClassifierMixin, Incremental[LDAModel], Supervised[LDAModel]):  # type
 
     def _solve_moments(self, moments: Moments) -> LDAModel:
         return lda_from_moments(moments, **self._options())
-
-    def _no_batches(self, shape: Shape) -> Batches:
-        return Batches(shape[1:], sample_axes(shape), keeps_samples=True)
 
     def _fits_through_moments(self, shape: Shape) -> bool:
         return suits_moments(shape)

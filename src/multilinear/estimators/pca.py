@@ -5,17 +5,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.algebra.types import Array, Shape
+from multilinear.algebra.types import Array
 from multilinear.estimators.base import Invertible, Samples
-from multilinear.estimators.incremental import Incremental
+from multilinear.estimators.linear import Linear
 from multilinear.models.pca import PCAModel, fit_pca, pca_from_moments
-from multilinear.solvers.batches import Batches
-from multilinear.solvers.data import sample_axes
 from multilinear.solvers.moments import Moments
 from multilinear.sources.source import Source
 
 
-class PCA(Incremental[PCAModel], Invertible[PCAModel]):
+class PCA(Linear[PCAModel], Invertible[PCAModel]):
     """Exact principal components of whole samples, of any shape. On faces, eigenfaces.
 
     The solver follows the shape: the covariance for many samples, the sample-by-sample Gram
@@ -58,21 +56,6 @@ class PCA(Incremental[PCAModel], Invertible[PCAModel]):
         return self.model_.residuals(self._new_samples(X))
 
     @property
-    def components_(self) -> Array:
-        """(n_components, n_features_in_), orthonormal rows."""
-        return self.model_.directions.T
-
-    @property
-    def component_images_(self) -> Array:
-        """The components in the shape of samples: the eigenfaces."""
-        return self.components_.reshape(-1, *self.sample_shape_)
-
-    @property
-    def mean_(self) -> Array:
-        """The mean sample, flat like the components."""
-        return self.model_.mean.ravel()
-
-    @property
     def mean_image_(self) -> Array:
         """The mean sample, in its own shape."""
         return self.model_.mean
@@ -110,9 +93,6 @@ class PCA(Incremental[PCAModel], Invertible[PCAModel]):
 
     def _solve_moments(self, moments: Moments) -> PCAModel:
         return pca_from_moments(moments, **self._options())
-
-    def _no_batches(self, shape: Shape) -> Batches:
-        return Batches(shape[1:], sample_axes(shape), keeps_samples=True)
 
     def _fitted_moments(self) -> Moments | None:
         return self.model_.moments()

@@ -163,7 +163,7 @@ class ImageCollection:
 
     def to_array(self) -> Array:
         """A new array of the stored values, in their own dtype and unscaled."""
-        return self.source.copy_to(np.empty(self.shape, self.dtype))
+        return self.source.to_array()
 
     def group_by(self, field: str = "label") -> "ImageCollection":
         """One sample per value of `field`, with that value's images along a last mode of views.
@@ -232,7 +232,7 @@ class ImageCollection:
         samples = np.arange(len(self))[key]
         if samples.ndim == 0:
             one = self.source.subset(samples[None])
-            return one.copy_to(np.empty(one.shape, one.dtype))[0]
+            return one.to_array()[0]
         if not samples.size:
             raise MultilinearError("The selection holds no images.")
         views = np.arange(self._n_views)

@@ -13,6 +13,7 @@ from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.models.quality import Quality
+from multilinear.solvers.data import sample_axes
 from multilinear.solvers.survey import require_finite, survey
 from multilinear.sources.progress import stage
 from multilinear.sources.source import Blocking, Source
@@ -105,7 +106,7 @@ class Reducer(ABC):
     def _blocking(self, source: Source, result_shape: Shape) -> Blocking:
         stored, widest = prod(source.shape[1:]), max(prod(source.shape[1:]), prod(result_shape))
         samples = max(self.block_samples, CACHE_ELEMENTS // widest)
-        return Blocking(range(1, len(source.shape)), samples * widest, shrink=stored / widest)
+        return Blocking(sample_axes(source.shape), samples * widest, shrink=stored / widest)
 
     def _apply(
         self, function: BlockFunction, source: Source, shape: Shape, dtype: DType, out: Array | None

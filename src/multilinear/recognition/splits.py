@@ -8,6 +8,7 @@ import numpy as np
 from multilinear.algebra.ranks import is_count
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
+from multilinear.solvers.data import sample_axes
 from multilinear.sources.source import Blocking, Source
 
 Split = Literal["cv", "first", "loo"]
@@ -18,7 +19,7 @@ def picture_ids(source: Source) -> Array:
     digests: list[bytes] = []
     source.scan(
         lambda block, _: [hashlib.sha256(sample.tobytes()).digest() for sample in block],
-        Blocking(range(1, len(source.shape))),
+        Blocking(sample_axes(source.shape)),
         digests.extend,
     )
     first: dict[bytes, int] = {}

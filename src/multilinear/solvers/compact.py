@@ -8,7 +8,7 @@ import numpy as np
 from multilinear.algebra.eigen import orthonormal
 from multilinear.algebra.ranks import stored_numbers
 from multilinear.algebra.types import Array, Factors
-from multilinear.solvers.data import Data
+from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.rank_table import THOROUGH_UP_TO, RankTable, cheapest, rank_table
 from multilinear.solvers.spectrum import Keep, leading
 from multilinear.solvers.start import sampled_fibres
@@ -81,7 +81,7 @@ def _candidate_bases(
     data: Data, share: float, fibres: int | None
 ) -> tuple[dict[int, Array], dict[int, int]]:
     """Each mode's directions, as many as could be of use, and the fewest that could do."""
-    axes = range(1, len(data.shape))
+    axes = sample_axes(data.shape)
     spectra = {
         axis: leading(
             Unfolding(data, (axis,)) if fibres is None else sampled_fibres(data, axis, fibres),

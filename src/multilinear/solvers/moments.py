@@ -7,7 +7,7 @@ import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.types import DOUBLE, Array, Shape, Tile
-from multilinear.solvers.data import Data
+from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.survey import Survey, mean_sample
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
@@ -111,5 +111,5 @@ def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Mome
         if axes:
             scatter = Unfolding(within, axes).gram()[0]
         else:
-            scatter = within.source.reduce(squares, Blocking(range(1, len(within.shape))))[0]
+            scatter = within.source.reduce(squares, Blocking(sample_axes(within.shape)))[0]
     return Moments(classes, counts, means, scatter, axes, surveyed.low, surveyed.high)

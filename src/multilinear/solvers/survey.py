@@ -9,7 +9,7 @@ from multilinear.algebra import kernels
 from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Tile
 from multilinear.errors import MultilinearError
-from multilinear.solvers.data import Data
+from multilinear.solvers.data import Data, sample_axes
 from multilinear.sources.progress import stage
 from multilinear.sources.source import Blocking, Source
 
@@ -106,7 +106,7 @@ def _scan(source: Source, *, extremes: bool, center: bool) -> tuple[float, float
     if center:
         # Enough samples that adding their sum to the total is a minor cost.
         size = min(max(CACHE_ELEMENTS, 32 * width), 60_000 * width)
-        blocking = Blocking(range(1, len(source.shape)), max(1, size // 8), shrink=8)
+        blocking = Blocking(sample_axes(source.shape), max(1, size // 8), shrink=8)
     totals, mean = source.reduce(look, blocking), None
     if center:
         # Laid out like the samples, so that subtracting it reads both in order.

@@ -73,6 +73,10 @@ class Source:
     def copy_to(self, out: Array) -> Array:
         return self.map(lambda block, _: block, Blocking(), out) if out.size else out
 
+    def to_array(self) -> Array:
+        """A C-ordered copy in memory."""
+        return self.copy_to(np.empty(self.shape, self.dtype))
+
     def subset(self, indices: Array) -> "Source":
         """The samples at `indices`, still unread."""
         return replace(self, chosen=indices if self.chosen is None else self.chosen[indices])

@@ -101,7 +101,7 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
     span = model.quality.full_range or 1.0
     picked = np.unique(np.linspace(0, source.shape[0] - 1, SHOWN).astype(int))
     few = source.subset(picked)
-    originals = few.copy_to(np.empty(few.shape, few.dtype))
+    originals = few.to_array()
     black = 0.0 if source.dtype.kind == "u" else float(originals.min())
 
     def restored(fitted: CSAModel, count: int = SHOWN) -> Iterator[Array]:

@@ -11,7 +11,7 @@ import numpy as np
 from multilinear.algebra.types import Array
 from multilinear.models.csa import CSAModel, fit_csa
 from multilinear.solvers.compact import with_modes_left_alone
-from multilinear.solvers.data import Data
+from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.rank_table import cheapest, rank_table
 from multilinear.solvers.spectrum import SUBSPACE, Keep, Spectrum, leading
 from multilinear.solvers.start import sampled_start
@@ -71,7 +71,7 @@ def held_out_errors(train: Data, test: Data, ladder: Iterable[Ranks]) -> dict[Ra
 
 def mode_spectra(data: Data) -> dict[int, Spectrum]:
     keep = Keep(lose_share=1e-6)
-    return {a: leading(Unfolding(data, (a,)), keep, SUBSPACE) for a in range(1, len(data.shape))}
+    return {a: leading(Unfolding(data, (a,)), keep, SUBSPACE) for a in sample_axes(data.shape)}
 
 
 def recommended_ranks(surveyed: Survey, spectra: dict[int, Spectrum]) -> dict[str, Ranks]:
