@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# More packages for the tests. Those of the GPU path also run on PyTorch, where it is installed.
+WITH ?=
 
 .PHONY: demo test bench
 
@@ -8,6 +10,7 @@ demo: $(VENV)/.installed
 	$(BIN)/multilinear demo --force
 
 test: $(VENV)/.installed-dev
+	$(if $(WITH),$(BIN)/python -m pip install --quiet $(WITH))
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -51,6 +51,26 @@ def colour_folder(tmp_path):
     return tmp_path / "faces", images
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes of one thread each, on loopback."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    from distributed import Client
+
+    with Client(cluster) as connected:
+        connected.wait_for_workers(2, timeout=60)
+        yield connected
+
+
 class Command:
     def __init__(self, capsys):
         self.capsys = capsys

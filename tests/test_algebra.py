@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import multilinear as ml
-from multilinear.algebra import eigen
+from multilinear.algebra import eigen, krylov
 from multilinear.algebra.ranks import truncation_errors
 from multilinear.algebra.tiles import tiles
 
@@ -77,7 +77,7 @@ def test_iteration_finds_planted_eigenpairs(rng, rate):
     basis = np.linalg.qr(rng.standard_normal((300, 300)))[0]
     planted = rate ** np.arange(300)
     gram = (basis * planted) @ basis.T
-    values, vectors = eigen.iterate_eigenpairs(gram.__matmul__, 300, 6, 1e-11, max_steps=300)
+    values, vectors = krylov.iterate_eigenpairs(gram.__matmul__, 300, 6, 1e-11, max_steps=300)
     np.testing.assert_allclose(values, planted[:6], rtol=1e-10)
     oracles.assert_same_up_to_sign(vectors, basis[:, :6])
 

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 import multilinear as ml
-from multilinear.images import stack
+from multilinear.images.decoding import ImageReader
+from multilinear.sources.pages import shared_mapping
 
 
 def save(path, pixels, **options):
@@ -195,8 +196,10 @@ class TestDecoding:
 
 class TestCollection:
     def test_each_file_is_decoded_once_and_only_when_needed(self, colour_folder, monkeypatch):
-        reads, original = [], stack.read_image
-        monkeypatch.setattr(stack, "read_image", lambda path: reads.append(path) or original(path))
+        reads, original = [], ImageReader.read
+        monkeypatch.setattr(
+            ImageReader, "read", lambda r, f: reads.append(f.path) or original(r, f)
+        )
         images = ml.load_images(colour_folder[0])
         assert len(images.labels) == 12
         assert not reads
@@ -206,7 +209,7 @@ class TestCollection:
 
     def test_beyond_the_budget_pixels_go_to_disk(self, colour_folder):
         spilled = ml.load_images(colour_folder[0], size=(200, 200), memory="1MB")
-        assert isinstance(spilled.source.array, np.memmap)
+        assert shared_mapping(spilled.source.array) is not None
         assert np.array_equal(spilled.to_array(), read(colour_folder[0], size=(200, 200)))
 
     @pytest.mark.parametrize("decoded_first", [False, True])

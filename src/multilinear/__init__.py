@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from multilinear.algebra.tensor import unfold as unfold
     from multilinear.archives.packing import compress as compress
     from multilinear.archives.unpacking import decompress as decompress
+    from multilinear.arrayfiles.array_file import ArrayFile as ArrayFile
+    from multilinear.arrayfiles.array_file import load_array as load_array
     from multilinear.datasets.faces import make_faces as make_faces
     from multilinear.decompositions import Tucker as Tucker
     from multilinear.decompositions import hosvd as hosvd
@@ -37,6 +39,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command does not wait for scikit-learn.
 _HOMES = {
+    "ArrayFile": "arrayfiles.array_file",
     "CSA": "estimators.csa",
     "CalibrationWarning": "errors",
     "FileFormatError": "errors",
@@ -59,6 +62,7 @@ _HOMES = {
     "fold": "algebra.tensor",
     "hosvd": "decompositions",
     "load": "loading",
+    "load_array": "arrayfiles.array_file",
     "load_images": "images.collection",
     "make_faces": "datasets.faces",
     "mode_product": "algebra.tensor",

@@ -2,17 +2,20 @@
 
 import os
 import warnings
-from math import sqrt
+from math import prod, sqrt
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from multilinear.algebra.backend import to_host
 from multilinear.algebra.ranks import RankRequest, check_max_error, check_ranks, is_count
-from multilinear.algebra.types import DOUBLE, Array
+from multilinear.algebra.types import DOUBLE, Array, Tile
 from multilinear.errors import MultilinearError
-from multilinear.images.collection import ImageCollection
+from multilinear.images.collection import ImageCollection, source_of
 from multilinear.models.tucker import TuckerModel
 from multilinear.solvers import hosvd as solver
+from multilinear.solvers.completion import Completion
 from multilinear.solvers.data import Data
 from multilinear.solvers.hosvd import Decomposition
 from multilinear.solvers.rank_table import error_budget
@@ -20,10 +23,13 @@ from multilinear.solvers.smallest import smallest_hosvd
 from multilinear.solvers.spectrum import EXACT, Keep
 from multilinear.solvers.survey import survey
 from multilinear.solvers.sweep import stop_rule
-from multilinear.solvers.tucker import Completion, tucker_at_ranks, tucker_within
-from multilinear.sources.memory import parse_memory
-from multilinear.sources.source import Source, array_source
+from multilinear.solvers.tucker import tucker_at_ranks, tucker_within
+from multilinear.sources.blocks import Blocking
+from multilinear.sources.memory import require_memory
+from multilinear.sources.opening import array_source
+from multilinear.sources.source import Source
 from multilinear.sources.threads import own_cores
+from multilinear.storage.arrays import Destination, delivered
 from multilinear.storage.model_file import Saved, save_model
 
 Tensor = ArrayLike | ImageCollection
@@ -38,6 +44,10 @@ class Tucker(TuckerModel):
     ``t[3, :, 10:20]`` builds only that part.
     """
 
+    def to_array(self, out: Destination = None) -> Array:
+        """The whole tensor. `out` is a `.npy` path, or an array to fill a block at a time."""
+        return delivered(self.whole(), out)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to `path`, replacing any file there. `load` reads it back."""
         save_model(path, Saved("tucker", {}, self))
@@ -49,13 +59,14 @@ def truncated_svd(
     max_error: float | None = None,
     *,
     memory: int | str | None = None,
+    device: Any = None,
 ) -> Tucker:
     """The best approximation of `matrix` at `rank`, or at the least rank within `max_error`.
 
     With neither, the exact thin SVD. ``core`` is the diagonal matrix of singular values, and
     ``factors`` holds the left and the right singular vectors, as columns.
     """
-    source = _source(matrix, memory)
+    source = source_of(matrix, memory, device)
     if len(source.shape) != 2:
         raise MultilinearError(
             f"truncated_svd takes a matrix, not shape {source.shape}. Use hosvd for more modes, "
@@ -72,7 +83,7 @@ def truncated_svd(
             keep = Keep(rank or min(source.shape))
         else:
             keep = Keep(lose_share=error_budget(max_error, 1.0))
-        return _result(solver.svd(data, keep), data.energy, is_svd=True)
+        return _result(solver.svd(data, keep), data.energy, source.passes, is_svd=True)
 
 
 def hosvd(
@@ -82,12 +93,14 @@ def hosvd(
     sequential: bool = True,
     *,
     memory: int | str | None = None,
+    device: Any = None,
 ) -> Tucker:
     """The higher-order SVD of a tensor of any order.
 
     Parameters
     ----------
-    x : array, memory map or image collection
+    x : array or image collection
+        A NumPy, HDF5, Zarr, Dask, PyTorch or CuPy array. The result holds NumPy arrays.
     ranks : sequence of int or None, or int, optional
         One per mode; None leaves that mode alone.
     max_error : float, optional
@@ -98,8 +111,10 @@ def hosvd(
         False gives the classic form, whose factors are the singular vectors of the unfoldings.
     memory : int or str, optional
         The working-memory budget. By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the data to.
     """
-    source = _source(x, memory)
+    source = source_of(x, memory, device)
     by_mode = solver.thin_ranks(source.shape) if ranks is None else check_ranks(ranks, source.shape)
     with own_cores():
         data = _data(source, ranks, max_error)
@@ -111,12 +126,14 @@ def hosvd(
         elif not sequential:
             found = solver.classic(data, keeps)
         elif ranks is None:
-            return _result(solver.sequential(data, keeps, accuracy=EXACT), data.energy)
+            return _result(
+                solver.sequential(data, keeps, accuracy=EXACT), data.energy, source.passes
+            )
         else:
             found = solver.sequential(data, keeps)
         if sequential:
             found = solver.all_orthogonal(found, source.memory)
-        return _result(found, data.energy)
+        return _result(found, data.energy, source.passes)
 
 
 def tucker(
@@ -128,6 +145,7 @@ def tucker(
     tol: float | None = None,
     max_iter: int | None = None,
     memory: int | str | None = None,
+    device: Any = None,
 ) -> Tucker:
     """A Tucker decomposition, refined by alternating sweeps. See `hosvd` for shared parameters.
 
@@ -142,82 +160,87 @@ def tucker(
     max_iter : int, optional
         The most sweeps: 100, or 1000 with a mask.
     """
-    if np.ma.is_masked(x):
-        observed = ~np.ma.getmaskarray(np.ma.asanyarray(x))
+    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        observed = ~np.ma.getmaskarray(x)
         mask, x = observed if mask is None else observed & np.asarray(mask, bool), np.asarray(x)
     if ranks is None and max_error is None:
         if mask is not None:
             raise MultilinearError("Filling holes needs a model: give ranks or max_error.")
-        return hosvd(x, memory=memory)
+        return hosvd(x, memory=memory, device=device)
     stop = stop_rule(
         "objective", tol, (100 if mask is None else 1000) if max_iter is None else max_iter
     )
-    source = _source(x, memory)
+    source = source_of(x, memory, device)
     by_mode = {} if ranks is None else check_ranks(ranks, source.shape)
+    _check_error(max_error, ranks)
     with own_cores():
         if mask is not None:
-            completion = _completion(source, mask, ranks, max_error)
-            energy = completion.energy
+            completion = Completion(source, _holes(mask, source), max_error)
             if max_error is None:
                 found, converged = completion.at_ranks(by_mode, stop)
             else:
-                found, converged = completion.within(error_budget(max_error, energy), stop)
+                budget = error_budget(max_error, completion.energy)
+                found, converged = completion.within(budget, stop)
+            result = _result(found, completion.energy, source.passes + completion.passes)
         else:
             data = _data(source, ranks, max_error)
             if max_error is None:
                 found, converged = tucker_at_ranks(data, by_mode, stop)
             else:
                 found, converged = tucker_within(data, error_budget(max_error, data.energy), stop)
-            energy = data.energy
+            result = _result(found, data.energy, source.passes)
     if not converged:
         message = f"The sweeps had not settled after max_iter={stop.max_iter}."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return _result(found, energy)
+    return result
 
 
-def _source(x: Tensor, memory: int | str | None) -> Source:
-    if isinstance(x, ImageCollection):
-        return x.source.within(memory)
-    return array_source(x, parse_memory(memory))
-
-
-def _data(source: Source, ranks: object, max_error: float | None) -> Data:
+def _check_error(max_error: float | None, ranks: object) -> None:
     check_max_error(max_error, ranks)
     if max_error is not None and max_error < SMALLEST_ERROR:
         raise MultilinearError(
             f"A relative error of {max_error:g} is below float64's rounding. Ask for "
             f"{SMALLEST_ERROR:g} or more, or give neither ranks nor max_error for an exact result."
         )
-    data = survey(source, max_error=max_error).data
+
+
+def _data(source: Source, ranks: object, max_error: float | None) -> Data:
+    _check_error(max_error, ranks)
     exact = ranks is None and max_error is None
+    if exact:
+        remedy = "Give ranks or max_error."
+        require_memory(2 * prod(source.shape) * DOUBLE.itemsize, "An exact decomposition", remedy)
+    data = survey(source, max_error=max_error).data
     return data.in_double() if exact and data.dtype != DOUBLE else data
 
 
-def _completion(
-    source: Source, mask: ArrayLike, ranks: object, max_error: float | None
-) -> Completion:
-    given = np.asarray(mask)
-    try:
-        holes = np.broadcast_to(given == 0, source.shape)
-    except ValueError:
+def _holes(mask: Any, source: Source) -> Array:
+    """Where `mask` is false, in its own shape and within the budget."""
+    given = array_source(mask if np.ndim(mask) else [mask], source.memory)
+    pairs = zip(given.shape[::-1], source.shape[::-1], strict=False)
+    if len(given.shape) > len(source.shape) or any(mine not in (1, n) for mine, n in pairs):
         raise MultilinearError(
             f"A mask of shape {given.shape} does not fit a tensor of shape {source.shape}."
-        ) from None
-    if not np.isin(given, (0, 1)).all() or holes.all():
-        raise MultilinearError("A mask holds True for observed entries, of which it needs some.")
-    zeroed = source.to_array()
-    zeroed[holes] = 0
-    dtype = _data(Source(zeroed, source.memory), ranks, max_error).dtype
-    return Completion(zeroed.astype(dtype, copy=False), holes, source.memory)
+        )
+
+    def is_hole(block: Array, _: Tile) -> Array:
+        values: Array = to_host(block)
+        if values.dtype != bool and not ((values == 0) | (values == 1)).all():
+            raise MultilinearError("A mask holds True for observed entries, and False for holes.")
+        return np.logical_not(values)
+
+    holes: Array = given.map(is_hole, Blocking(), given.scratch(given.shape, np.dtype(bool)))
+    return holes
 
 
-def _result(found: Decomposition, energy: float, *, is_svd: bool = False) -> Tucker:
+def _result(found: Decomposition, energy: float, passes: float, *, is_svd: bool = False) -> Tucker:
     axes = range(found.core.ndim)
     values: dict[int, Array] = {axis: np.sqrt(squares) for axis, squares in found.values.items()}
     return Tucker(
-        np.array(found.core) if isinstance(found.core, np.memmap) else found.core,
+        np.asarray(found.core),
         tuple(found.factors.get(axis) for axis in axes),
         tuple(values.get(axis) for axis in axes),
         sqrt(found.squared_error / energy) if energy else 0.0,
         is_svd,
+        passes,
     )

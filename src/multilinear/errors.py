@@ -1,5 +1,8 @@
 """The exceptions that the package raises on purpose."""
 
+from importlib import import_module
+from typing import Any
+
 
 class MultilinearError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
@@ -15,3 +18,14 @@ class FileFormatError(MultilinearError):
 
 class CalibrationWarning(UserWarning):
     """A gallery that is too small to calibrate, and so refuses nearly everybody."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """An optional dependency, or a message that says how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MultilinearError(
+            f"{purpose} needs the package {module}. Install multilinear with its {extra} extra: "
+            f'pip install ".[{extra}]" in a clone.'
+        ) from error

@@ -9,8 +9,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from multilinear.algebra.backend import backend_of, reshape
 from multilinear.algebra.filters import cell_centres, filter_matrix
-from multilinear.algebra.types import Array, DType
+from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType
 
 #: The finest scale has this wavelength, in pixels; each next one is √2 longer.
 FINEST_WAVELENGTH = 4.0
@@ -70,28 +71,37 @@ def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: 
     at jπ / orientations from the columns' axis.
     """
     count, height, width = images.shape
-    bank = _scale((height, width), grid, scale, orientations, images.dtype)
+    backend = backend_of(images)
+    dtype = SINGLE if images.dtype == backend.xp.float32 else DOUBLE
+    filters = vars(_scale((height, width), grid, scale, orientations, dtype))
+    bank = _Scale(**{name: backend.put(part) for name, part in filters.items()})
     rows, columns = grid
     blurred = bank.blur_down @ images @ bank.blur_across
-    out = np.empty((orientations, count, rows, columns), images.dtype)
-    for index, (down, across) in enumerate(zip(bank.down, bank.across, strict=True)):
-        cosines, sines = ((half @ images).reshape(-1, width) for half in (down[:rows], down[rows:]))
+    out: Array = backend.xp.empty(
+        (orientations, count, *grid), dtype=images.dtype, device=images.device
+    )
+    for index in range(bank.down.shape[0]):
+        down, across = bank.down[index, ...], bank.across[index, ...]
+        cosines, sines = (
+            reshape(half @ images, -1, width) for half in (down[:rows, :], down[rows:, :])
+        )
         cc, cs, sc, ss = (
-            (first @ second).reshape(count, rows, columns)
+            reshape(first @ second, count, rows, columns)
             for first in (cosines, sines)
             for second in (across[:, :columns], across[:, columns:])
         )
-        cc -= bank.bias[index] * blurred
-        _magnitude(cc - ss, cs + sc, out[index])
+        cc -= bank.bias[index, ...] * blurred
+        out[index, ...] = _squared_magnitude(cc - ss, cs + sc)
         if 0 < index < orientations - index:
-            _magnitude(
-                np.add(cc, ss, out=cc), np.subtract(cs, sc, out=cs), out[orientations - index]
-            )
+            cc += ss
+            cs -= sc
+            out[orientations - index, ...] = _squared_magnitude(cc, cs)
+    out **= 0.5
     return out
 
 
-def _magnitude(real: Array, imaginary: Array, out: Array) -> None:
+def _squared_magnitude(real: Array, imaginary: Array) -> Array:
     real *= real
     imaginary *= imaginary
     real += imaginary
-    np.sqrt(real, out=out)
+    return real

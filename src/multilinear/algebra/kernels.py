@@ -1,10 +1,14 @@
-"""What is done to one block: cast, centre, multiply, square. Nothing here checks its input."""
+"""What is done to one block: cast, centre, multiply, square. Nothing here checks its input.
+
+A block may belong to any array API library. NumPy's also get buffers and layouts that suit a cache.
+"""
 
 from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
 
+from multilinear.algebra.backend import namespace, reshape
 from multilinear.algebra.tiles import CACHE_ELEMENTS, tiles
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
 
@@ -21,6 +25,9 @@ def working_dtype(stored: DType) -> DType:
 
 def cast(block: Array, dtype: DType, mean: Array | None = None, out: Array | None = None) -> Array:
     """`block - mean` as a C-ordered array of `dtype`; `block` itself if it already is one."""
+    if (xp := namespace(block)) is not np:
+        values: Array = xp.astype(block, getattr(xp, dtype.name), copy=False)
+        return values if mean is None else values - mean
     ready = block.dtype == dtype
     if ready and mean is None and block.flags.c_contiguous:
         return block
@@ -36,6 +43,8 @@ def cast(block: Array, dtype: DType, mean: Array | None = None, out: Array | Non
 
 def sum_of_squares(x: Array) -> float:
     """The squared Frobenius norm, with the long part of the sum in float64."""
+    if (xp := namespace(x)) is not np:
+        return float(xp.sum(x * x, dtype=xp.float64))
     flat = x.ravel(order="K")
     cut = flat.size - flat.size % SQUARES_ROW
     rows, rest = flat[:cut].reshape(-1, SQUARES_ROW), flat[cut:]
@@ -52,11 +61,6 @@ def projected_shape(shape: Shape, factors: Factors) -> Shape:
     return replaced(shape, {axis: factor.shape[1] for axis, factor in factors.items()})
 
 
-def factors_as(factors: Factors, dtype: DType) -> Factors:
-    """`factors` at a working precision."""
-    return {axis: np.asarray(factor, dtype) for axis, factor in factors.items()}
-
-
 def transposed(factors: Factors) -> Factors:
     """The factors that expand what `factors` project."""
     return {axis: factor.T for axis, factor in factors.items()}
@@ -66,6 +70,12 @@ def contract_axis(x: Array, factor: Array, axis: int, out: Array | None = None) 
     """y[..., j, ...] = sum_i x[..., i, ...] factor[i, j], by reshapes and matmul alone."""
     length, rank = factor.shape
     before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
+    if namespace(x) is not np:
+        if after == 1:
+            product = reshape(x, before, length) @ factor
+        else:
+            product = factor.T @ reshape(x, before, length, after)
+        return reshape(product, *replaced(x.shape, {axis: rank}))
     if out is None:
         out = np.empty(replaced(x.shape, {axis: rank}), np.result_type(x, factor))
     stack, result = x.reshape(before, length, after), out.reshape(before, rank, after)
@@ -88,7 +98,7 @@ def contraction_order(shape: Shape, factors: Factors) -> list[int]:
         # Costs are in ranks: a product pays about 16 for its memory traffic, 100 when starved.
         return float((1 - rank / length) / (rank + (100 if starved else 16)))
 
-    return sorted(factors, key=payoff, reverse=True)
+    return sorted(factors, key=payoff, reverse=True) if len(factors) > 1 else list(factors)
 
 
 def contract(x: Array, factors: Factors) -> Array:
@@ -98,10 +108,20 @@ def contract(x: Array, factors: Factors) -> Array:
     return x
 
 
+def expand_part(core: Array, factors: Factors, tile: Tile) -> Array:
+    """`tile` of the tensor that a core and its (length, rank) factors stand for."""
+    uncut = tuple(slice(None) if axis in factors else cut for axis, cut in enumerate(tile))
+    rows = {axis: np.asarray(factor[tile[axis]], core.dtype).T for axis, factor in factors.items()}
+    return contract(core[uncut], rows)
+
+
 def cast_pieces(
     block: Array, dtype: DType, mean: Array | None, whole: Sequence[int]
 ) -> Iterator[tuple[Tile, Array]]:
     """Cache-sized pieces of `block - mean`. They share one buffer: use each before the next."""
+    if namespace(block) is not np:
+        yield (slice(None),) * block.ndim, cast(block, dtype, mean)
+        return
     buffer = np.empty(0, dtype)
     for tile in tiles(block.shape, whole, CACHE_ELEMENTS):
         raw = block[tile]
@@ -119,6 +139,9 @@ def project(
     Only the first contraction touches the raw block, a piece at a time, so that a block is
     never held whole as floats. The result is laid out in memory as the block is.
     """
+    if namespace(block) is not np or (block.size <= CACHE_ELEMENTS and block.flags.c_contiguous):
+        centred = cast(block, dtype, mean)
+        return contract(centred, factors), sum_of_squares(centred) if measure else 0.0
     layout = sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]))
     if not block.flags.c_contiguous and layout != sorted(layout):
         result, energy = project(
@@ -157,6 +180,9 @@ def as_matrix(
     axes = list(range(block.ndim))
     rows = [axis for axis in axes if axis not in columns]
     by_rows, by_columns = [*rows, *columns], [*columns, *rows]
+    width = prod(block.shape[axis] for axis in columns)
+    if (xp := namespace(block)) is not np:
+        return reshape(xp.permute_dims(cast(block, dtype, mean), tuple(by_rows)), -1, width)
     if axes in (by_rows, by_columns):
         row_major = axes == by_rows
     else:
@@ -165,10 +191,9 @@ def as_matrix(
         row_major = ends_in_columns == (prod(block.shape[run_start:]) >= SHORT_RUN)
     order = by_rows if row_major else by_columns
     flat = cast(block.transpose(order), dtype, None if mean is None else mean.transpose(order))
-    width = prod(block.shape[axis] for axis in columns)
     return flat.reshape(-1, width) if row_major else flat.reshape(width, -1).T
 
 
 def for_each_sample(mean: Array | None, block: Array) -> Array | None:
     """`mean` repeated, without a copy, to the shape of `block`."""
-    return None if mean is None else np.broadcast_to(mean, block.shape)
+    return None if mean is None else namespace(block).broadcast_to(mean, block.shape)

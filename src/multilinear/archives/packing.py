@@ -10,21 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.algebra.ranks import RankRequest
-from multilinear.algebra.tiles import tiles
+from multilinear.algebra.tiles import shape_of, tiles
 from multilinear.algebra.types import Array
 from multilinear.archives.parts import Contents, Pending, contents_of
 from multilinear.archives.target import Target
+from multilinear.arrayfiles.array_file import is_array_file, open_array
 from multilinear.compression import encoder
 from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, load_images
 from multilinear.solvers.survey import survey
 from multilinear.sources.memory import parse_memory
+from multilinear.sources.opening import array_source
+from multilinear.sources.pages import copy_sparingly
 from multilinear.sources.progress import quiet, stage, ticker
-from multilinear.sources.source import Source, array_source
+from multilinear.sources.source import Source
 from multilinear.sources.threads import own_cores
 from multilinear.storage import archive_file
 from multilinear.storage.archive_file import ChunkEntry, Errors, Index, Part
-from multilinear.storage.arrays import is_npy, open_npy
 from multilinear.storage.atomic import new_file
 
 #: What coding a chunk takes, per element of up to 2 bytes; wider ones take twice as much.
@@ -59,7 +61,7 @@ def compress(
     ranks: RankRequest | None = None,
     memory: int | str | None = None,
 ) -> Compressed:
-    """Compress an array, an image collection, or a folder, image or .npy file. It is lossy.
+    """Compress an array, an image collection, or a folder, image or array file. It is lossy.
 
     Give at most one target; the default is 40 dB. An error target is a guarantee on the whole of
     what `decompress` returns, rounding and clipping included. Any file at `path` is replaced.
@@ -81,21 +83,7 @@ def compress(
         The working-memory budget, which sets the size of the chunks. Decompressing needs as much.
     """
     target = Target(psnr, rmse, max_error, ratio, ranks)
-    given = X
-    if isinstance(X, str | os.PathLike):
-        given = open_npy(Path(X)) if is_npy(Path(X)) else load_images(X, memory=memory)
-    if (
-        isinstance(given, np.memmap)
-        and given.filename
-        and Path(given.filename).resolve() == Path(path).resolve()
-    ):
-        raise MultilinearError(f"{path} is the source. Choose another output.")
-    if isinstance(given, ImageCollection):
-        if given.includes(Path(path)):
-            raise MultilinearError(f"{path} is one of the source's images. Choose another output.")
-        source: ImageCollection | Source = given
-    else:
-        source = array_source(np.asanyarray(given))
+    source = _opened(X, Path(path).expanduser(), memory)
     budget = source.memory if memory is None else parse_memory(memory)
     with own_cores(), contents_of(source, budget) as contents, new_file(path) as staged:
         with staged.open("wb") as file:
@@ -109,6 +97,27 @@ def compress(
             )
     names = [name for name in Compressed.__annotations__ if name != "summary"]
     return Compressed(**{name: summary[name] for name in names}, summary=summary)
+
+
+def _opened(X: Any, output: Path, memory: int | str | None) -> ImageCollection | Source:
+    """`X`, which `output` must not replace."""
+    origin = getattr(X, "filename", None) or getattr(getattr(X, "file", None), "filename", None)
+    if isinstance(X, str | os.PathLike):
+        origin = Path(X).expanduser()
+        X = (
+            open_array(origin, memory=memory).data
+            if is_array_file(origin)
+            else load_images(X, memory=memory)
+        )
+    if isinstance(X, ImageCollection):
+        if X.includes(output):
+            raise MultilinearError(
+                f"{output} is one of the source's images. Choose another output."
+            )
+        return X
+    if isinstance(origin, str | os.PathLike) and Path(origin).resolve() == output.resolve():
+        raise MultilinearError(f"{output} is the source. Choose another output.")
+    return array_source(X, parse_memory(memory))
 
 
 @dataclass
@@ -157,8 +166,8 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
         full_range, energy = surveyed.high - surveyed.low, surveyed.data.in_double().energy
         entries, errors = [], np.zeros(part.shape[: part.leading])
         for tile in part_tiles:
-            block = np.array(source.array[tile], part.dtype, order="C")
-            source.release(source.array)
+            block = np.empty(shape_of(tile, part.shape), part.dtype)
+            copy_sparingly(source.array[tile], block, memory // 16)
             with quiet():
                 if target.ratio is not None:
                     unspent += int(rate * block.nbytes)

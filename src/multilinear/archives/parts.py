@@ -45,11 +45,11 @@ def contents_of(source: Source | ImageCollection, memory: int) -> Iterator[Conte
             raise MultilinearError(
                 f"{source.dtype} is wider than the codec; convert it to float64."
             )
-        part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, lambda: source.array)
-        yield Contents([part], source.array.nbytes, [])
+        part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host)
+        yield Contents([part], part.size * part.dtype.itemsize, [])
         return
     with source.by_form(memory) as (stacks, unreadable):
-        stored = sum(os.path.getsize(file.path) for stack in stacks for file in stack.files)
+        stored = sum(map(os.path.getsize, {file.path for stack in stacks for file in stack.files}))
         yield Contents([_image_part(stack) for stack in stacks], stored, unreadable)
 
 

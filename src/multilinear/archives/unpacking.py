@@ -13,8 +13,9 @@ import numpy as np
 
 from multilinear.algebra.types import Array, Shape
 from multilinear.errors import FileFormatError, MultilinearError
-from multilinear.images.decoding import Form
-from multilinear.sources.memory import allocate, parse_memory, release_pages
+from multilinear.images.form import Form
+from multilinear.sources.memory import allocate, parse_memory
+from multilinear.sources.pages import release_pages
 from multilinear.sources.progress import quiet, stage, ticker
 from multilinear.sources.threads import own_cores, run_all
 from multilinear.storage.archive_file import Archive, Part, open_archive

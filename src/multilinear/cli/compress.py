@@ -1,6 +1,7 @@
 """`multilinear compress`."""
 
 import argparse
+from typing import Any
 
 from multilinear.cli import options
 from multilinear.cli.terminal import Report
@@ -9,7 +10,7 @@ SUMMARY = "Compress images or an array to one archive. It is lossy; the default 
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_source(parser)
+    options.add_source(parser, computing=False)
     options.add_output(parser, "ARCHIVE", "the archive to write")
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--psnr", type=float, metavar="DB", help="the least PSNR (default: 40)")
@@ -29,13 +30,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.archives.packing import compress
+    from multilinear.arrayfiles.array_file import ArrayFile
     from multilinear.cli.inputs import open_lazily
-    from multilinear.sources.source import Source
 
     options.check_output(arguments)
     source = open_lazily(arguments)
     names = ("psnr", "rmse", "max_error", "ratio", "ranks", "memory")
-    given = source.array if isinstance(source, Source) else source
+    given: Any = source
+    if isinstance(source, ArrayFile):
+        # An array is compressed as it is stored, unless the options say how to read it.
+        if arguments.shape or arguments.sample_axis is not None:
+            source.find_samples(arguments.sample_axis)
+        given = source.data
     report = compress(given, arguments.output, **{name: getattr(arguments, name) for name in names})
-    passed_over = None if isinstance(source, Source) else len(source.passed_over)
+    passed_over = None if isinstance(source, ArrayFile) else len(source.passed_over)
     return {"passed_over": passed_over, **report.summary, "output": str(arguments.output)}

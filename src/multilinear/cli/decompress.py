@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--only", metavar="NAME", help="one image's name, or an index or run such as 3 or 3:7"
     )
-    options.add_memory(parser)
+    options.add_machine(parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:

@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> Report:
                     f"{arguments.into} uses the method {old.method}. To change that, enrol all "
                     "the images in a new gallery."
                 )
-            samples = open_source(arguments, saved.preparation)
+            samples = open_source(arguments, saved)
             check_samples(samples.source.shape, old.sample_shape)
             gallery = old.with_more(samples.roster(old.method, arguments.label), rate)
             save_gallery(arguments.into, gallery, saved.preparation, saved.feature_names)

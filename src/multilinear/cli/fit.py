@@ -97,7 +97,8 @@ def run(arguments: argparse.Namespace) -> Report:
         model = lda.fit_lda(samples.source, samples.labels(), **chosen)
     save_model(arguments.output, Saved(method, chosen, model, samples.preparation))
     output = str(arguments.output)
-    return {"method": method, **samples.summary(), **model.summary(), "output": output}
+    facts = {**samples.summary(), **model.summary(), "passes": samples.source.passes}
+    return {"method": method, **facts, "output": output}
 
 
 def _chosen_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -22,9 +22,7 @@ def run(arguments: argparse.Namespace) -> Table:
     saved = load_gallery(arguments.gallery)
     records: list[dict[str, Any]] = []
     for path in arguments.source:
-        samples = open_source(
-            argparse.Namespace(**vars(arguments) | {"source": path}), saved.preparation
-        )
+        samples = open_source(argparse.Namespace(**vars(arguments) | {"source": path}), saved)
         for problem in samples.images.unreadable if samples.images else ():
             print(f"skipped: {printable(problem)}", file=sys.stderr)
         for name, match in zip(

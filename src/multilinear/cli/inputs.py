@@ -2,6 +2,7 @@
 
 import argparse
 import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from multilinear.algebra.types import Array
+from multilinear.arrayfiles.array_file import ArrayFile, is_array_file, open_array
+from multilinear.arrayfiles.labels import read_labels, require_one_each
 from multilinear.errors import MultilinearError
-from multilinear.images.collection import ImageCollection, Preparation, load_images
+from multilinear.images.collection import ImageCollection, Preparation, load_images, source_of
+from multilinear.models.reducer import check_collection
 from multilinear.recognition.gallery import Roster, roster_for
-from multilinear.sources.memory import parse_memory
-from multilinear.sources.source import Source, array_source
-from multilinear.storage.arrays import is_npy, open_npy
+from multilinear.sources.source import Source
+from multilinear.storage.model_file import Saved
 
 _IMAGE_OPTIONS = ("size", "grey", "pattern", "exclude", "group_by")
+_ARRAY_OPTIONS = ("key", "shape", "sample_axis")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Input:
     """The samples, and the images that they came from, if any."""
 
     source: Source
+    #: Called only where labels are needed, with a hint to add if there are none.
+    find_labels: Callable[[str], Array]
     images: ImageCollection | None = None
 
     @property
@@ -31,12 +37,7 @@ class Input:
         return None if self.images is None else self.images.preparation
 
     def labels(self, hint: str = "") -> Array:
-        if self.images is None:
-            raise MultilinearError(
-                "This method needs labels, and an array file has none. Give a folder of images, "
-                "or pass the labels to fit() in Python."
-            )
-        return self.images.class_labels(hint)
+        return self.find_labels(hint)
 
     def conditions(self) -> dict[str, Array]:
         return self.images.conditions if self.images else {}
@@ -56,7 +57,7 @@ class Input:
         """A name for each sample, given the path of the source."""
         if self.images is None or self.images.preparation.grouping:
             return [f"{path}[{index}]" for index in range(self.source.shape[0])]
-        return [file.path for file in self.images.files]
+        return [file.place for file in self.images.files]
 
     def summary(self) -> dict[str, Any]:
         if self.images is None:
@@ -76,28 +77,36 @@ def describe(preparation: Preparation) -> dict[str, Any]:
     }
 
 
-def open_source(arguments: argparse.Namespace, preparation: Preparation | None = None) -> Input:
-    """Read SOURCE under the source options, prepared for a model if `preparation` is given."""
-    images = open_lazily(arguments)
-    if isinstance(images, Source):
-        if len(images.shape) < 2:
-            raise MultilinearError(
-                f"{arguments.source} has shape {images.shape}, but a collection needs samples "
-                "along axis 0 and at least one more axis."
-            )
-        return Input(images)
-    if preparation:
-        images = images.prepared_as(preparation)
+def open_source(arguments: argparse.Namespace, saved: Saved[Any] | None = None) -> Input:
+    """Read SOURCE under the source options, prepared for the model in `saved` if one is given."""
+    opened, device = open_lazily(arguments), getattr(arguments, "device", None)
+    if isinstance(opened, ArrayFile):
+        expected = saved.model.sample_shape if saved else None
+        opened.find_samples(arguments.sample_axis, expected)
+        data = opened.to_dask() if getattr(arguments, "scheduler", None) else opened.data
+        source = source_of(data, arguments.memory, device)
+        check_collection(source.shape, arguments.source)
+        return Input(source, lambda _: opened.labels)
+    images = opened
+    if saved and saved.preparation:
+        images = images.prepared_as(saved.preparation)
     elif getattr(arguments, "group_by", None):
         images = images.group_by(arguments.group_by)
-    return Input(images.source, images)
+    if arguments.labels is None:
+        return Input(source_of(images, None, device), images.class_labels, images)
+    labels = require_one_each(read_labels(Path(arguments.labels)), len(images), arguments.labels)
+    return Input(source_of(images, None, device), lambda _: labels, images)
 
 
-def open_lazily(arguments: argparse.Namespace) -> ImageCollection | Source:
-    """SOURCE under the source options, with no image decoded yet."""
+def open_lazily(arguments: argparse.Namespace) -> ImageCollection | ArrayFile:
+    """SOURCE under the source options, with nothing decoded yet."""
     path = arguments.source
-    if is_npy(path):
-        return _open_array(arguments)
+    if is_array_file(path):
+        _refuse(arguments, _IMAGE_OPTIONS, f"image files, but {path} is an array")
+        return open_array(path, arguments.key, arguments.labels, arguments.shape, arguments.memory)
+    # A folder's order is ours, so a list of labels could not be trusted to follow it.
+    unusable = (*_ARRAY_OPTIONS, "labels") if path.is_dir() else _ARRAY_OPTIONS
+    _refuse(arguments, unusable, f"array files, but {path} holds images")
     images = load_images(
         path,
         size=arguments.size,
@@ -106,6 +115,7 @@ def open_lazily(arguments: argparse.Namespace) -> ImageCollection | Source:
         exclude=arguments.exclude,
         skip_unreadable=arguments.skip_unreadable,
         memory=arguments.memory,
+        on_workers=bool(getattr(arguments, "scheduler", None)),
     )
     output = getattr(arguments, "output", None)
     if output and images.includes(output):
@@ -113,10 +123,8 @@ def open_lazily(arguments: argparse.Namespace) -> ImageCollection | Source:
     return images
 
 
-def _open_array(arguments: argparse.Namespace) -> Source:
-    path = arguments.source
-    for option in _IMAGE_OPTIONS:
-        if getattr(arguments, option, None):
-            flag = option.replace("_", "-")
-            raise MultilinearError(f"--{flag} applies to image files, but {path} is an array.")
-    return array_source(open_npy(path), parse_memory(arguments.memory))
+def _refuse(arguments: argparse.Namespace, names: Sequence[str], why: str) -> None:
+    for name in names:
+        value = getattr(arguments, name, None)
+        if value is not None and value is not False and value != []:
+            raise MultilinearError(f"--{name.replace('_', '-')} applies to {why}.")

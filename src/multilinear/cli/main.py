@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -63,8 +64,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     words = sys.argv[1:] if argv is None else argv
     arguments = build_parser().parse_args(words or ["--help"])
+    from multilinear.cli import process
+
+    if argv is None:
+        process.stop_promptly()
     try:
-        with progress_bar():
+        with process.surroundings(arguments), progress_bar(), warnings.catch_warnings():
+            # Pillow's concern metadata, or a limit that has a message of its own.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
             report = arguments.run(arguments)
         show(report, as_json=arguments.json)
     except MultilinearError as error:
@@ -77,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         return _fail(f"Out of memory. {error} Try a smaller --size, lower ranks or less --memory.")
     except KeyboardInterrupt:
-        return _fail("Interrupted.", status=130)
+        return _fail("Interrupted.", status=process.INTERRUPTED)
     return 0
 
 

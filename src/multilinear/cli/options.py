@@ -3,21 +3,25 @@
 import argparse
 import re
 from pathlib import Path
+from typing import Any
 
 from multilinear.errors import MultilinearError
 
 RECOGNITION_METHODS = ("auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa", "subspace")
 
 
-def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+def add_source(
+    parser: argparse.ArgumentParser, *, several: bool = False, computing: bool = True
+) -> None:
     parser.add_argument(
         "source",
         nargs="+" if several else None,
         type=Path,
         metavar="SOURCE",
-        help="a folder of images, one image, or a .npy file with the samples along axis 0",
+        help="a folder of images, one image, a multi-page TIFF, or a .npy, .npz, .mat, .h5 or "
+        ".zarr file",
     )
-    group = parser.add_argument_group("source options")
+    group = parser.add_argument_group("options for images")
     group.add_argument(
         "--size", type=_size, metavar="WIDTHxHEIGHT", help="stretch every image to this size"
     )
@@ -37,11 +41,53 @@ def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> Non
     group.add_argument(
         "--skip-unreadable", action="store_true", help="list damaged images and go on"
     )
-    add_memory(parser)
+    group = parser.add_argument_group("options for array files")
+    group.add_argument("--key", metavar="NAME", help="the array to read, where there are several")
+    group.add_argument(
+        "--labels",
+        metavar="NAME|FILE",
+        help="a vector in the file, or a .npy or text file with one label per sample",
+    )
+    group.add_argument(
+        "--shape",
+        nargs="+",
+        action=_Lengths,
+        metavar="ROWSxCOLUMNS",
+        help="unflatten each sample to this shape; a MATLAB file's go column by column",
+    )
+    group.add_argument(
+        "--sample-axis", type=int, metavar="AXIS", help="where the samples lie; -1 is the last axis"
+    )
+    add_machine(parser, computing=computing)
 
 
-def add_memory(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--memory", metavar="SIZE", help="working-memory budget (default: 1GB)")
+def add_machine(parser: argparse.ArgumentParser, *, computing: bool = False) -> None:
+    group = parser.add_argument_group("options for large jobs")
+    group.add_argument("--memory", metavar="SIZE", help="working-memory budget (default: 1GB)")
+    group.add_argument(
+        "--temp-dir",
+        type=Path,
+        metavar="DIR",
+        help="where data beyond the budget goes (default: the system's temporary folder)",
+    )
+    if computing:
+        where = group.add_mutually_exclusive_group()
+        where.add_argument("--scheduler", metavar="ADDRESS", help="work on this Dask cluster")
+        where.add_argument(
+            "--device", metavar="NAME", help="work on a PyTorch device, such as cuda"
+        )
+
+
+class _Lengths(argparse.Action):
+    """A shape, written as 32x24, as 32,24 or as 32 24."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: Any, words: Any, _: Any = None
+    ) -> None:
+        parts = re.split(r"[x\u00d7,\s]+", " ".join(words).strip("() ").lower())
+        if not all(re.fullmatch(r"[1-9]\d*", part) for part in parts):
+            parser.error(f"--shape takes lengths such as 32x24, not {' '.join(words)!r}")
+        setattr(namespace, self.dest, tuple(map(int, parts)))
 
 
 def add_group_by(parser: argparse.ArgumentParser) -> None:
@@ -94,10 +140,10 @@ def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None
     target = output.resolve()
     if not target.exists():
         return
-    for name in ("source", "model", "archive"):
-        given = getattr(arguments, name, None)
-        if given is None:
+    for name in ("source", "model", "archive", "labels"):
+        if getattr(arguments, name, None) is None:
             continue
+        given = Path(getattr(arguments, name))
         # A folder of results may take a model in, but not sit around the source.
         around = name == "source" and given.resolve().is_relative_to(target)
         if around or (given.exists() and given.samefile(target)):

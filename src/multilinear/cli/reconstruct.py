@@ -26,13 +26,13 @@ def run(arguments: argparse.Namespace) -> Report:
     as_array = output.suffix.lower() == ".npy"
     options.check_output(arguments, folder=not as_array)
     saved = load_reducer(arguments.model)
-    samples = open_source(arguments, saved.preparation)
+    samples = open_source(arguments, saved)
     if as_array:
         quality = to_npy(saved.model, samples.source, output)
     elif samples.images is None:
         raise MultilinearError(f"{arguments.source} is an array, so the output must end in .npy.")
     else:
-        quality = to_folder(saved.model, samples.images, output)
+        quality = to_folder(saved.model, samples.images, samples.source, output)
     return {
         **samples.summary(),
         "n_samples": quality.n_samples,

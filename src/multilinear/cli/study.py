@@ -10,7 +10,7 @@ SUMMARY = "Run the whole CSA experiment on a collection, and write it up as one 
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_source(parser)
+    options.add_source(parser, computing=False)
     options.add_output(parser, "DIR", "the folder for index.html, the tables and the figures")
     options.add_group_by(parser)
     parser.add_argument(
@@ -75,11 +75,12 @@ def _fit_command(arguments: argparse.Namespace) -> str:
     words += ["--grey"] * arguments.grey + ["--skip-unreadable"] * arguments.skip_unreadable
     valued = [
         (flag, getattr(arguments, flag.replace("-", "_")))
-        for flag in ("pattern", "group-by", "memory")
+        for flag in ("pattern", "group-by", "memory", "key", "labels", "sample-axis")
     ]
+    valued.append(("shape", arguments.shape and "x".join(map(str, arguments.shape))))
     for flag, value in [*valued, *(("exclude", glob) for glob in arguments.exclude)]:
-        if value:
-            words += [f"--{flag}", value]
+        if value is not None:
+            words += [f"--{flag}", str(value)]
     return shlex.join(words)
 
 

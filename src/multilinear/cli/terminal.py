@@ -22,6 +22,7 @@ _HEADINGS = {
     "worst": "worst sample",
     "worst_psnr": "its PSNR (dB)",
     "psnr": "PSNR (dB)",
+    "passes": "passes over the data",
     "passed_over": "files passed over",
 }
 _JSON_ONLY = {"history", "labels", "duplicates"}

@@ -25,14 +25,14 @@ def run(arguments: argparse.Namespace) -> Report:
         raise MultilinearError(f"The output must end in .npy or .csv, but it is {output}.")
     options.check_output(arguments)
     saved = load_reducer(arguments.model)
-    samples = open_source(arguments, saved.preparation)
+    samples = open_source(arguments, saved)
     model, source, images = saved.model, samples.source, samples.images
     shape, dtype = (source.shape[0], model.n_features), model.precision(source.dtype)
     if output.suffix.lower() == ".npy":
         with new_npy(output, shape, dtype) as features:
-            model.transform(source, features)
+            model.features(source).into(features)
     else:
-        features = model.transform(source, source.scratch(shape, dtype))
+        features = model.features(source).into(source.scratch(shape, dtype))
         text = {} if images is None else {"name": images.names, "label": images.labels.tolist()}
         header = [f"{saved.method}{index}" for index in range(shape[1])]
         write_csv(output, text, header, features)

@@ -12,7 +12,8 @@ from multilinear.compression.quantiser import Levels
 from multilinear.compression.tiling import Tiling
 from multilinear.compression.transform import Basis
 from multilinear.solvers.data import Data
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.blocks import Blocking
+from multilinear.sources.source import Source
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from multilinear.errors import MultilinearError
 from multilinear.solvers import hosvd
 from multilinear.solvers.data import Data
 from multilinear.solvers.spectrum import Keep
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.blocks import Blocking
+from multilinear.sources.source import Source
 
 #: The step that a root mean square error roughly calls for, as a multiple of it.
 STEP_PER_ERROR = 3.5

@@ -8,7 +8,8 @@ from multilinear.algebra import kernels
 from multilinear.algebra.filters import blur_matrix
 from multilinear.algebra.types import Array, DType
 from multilinear.solvers.data import Data
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.blocks import Blocking
+from multilinear.sources.source import Source
 
 #: Rounding leans toward zero by LEAN * step / (the neighbours' size), up to MOST_LEAN:
 #: among small neighbours, a non-zero entry is a costly surprise.

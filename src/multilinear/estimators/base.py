@@ -1,6 +1,7 @@
 """Input handling and saving, shared by every estimator."""
 
 import os
+from functools import cache
 from math import prod
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -17,12 +18,14 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from multilinear.algebra.backend import to_host
 from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
-from multilinear.images.collection import ImageCollection, Preparation
-from multilinear.models.reducer import Reducer, check_samples
-from multilinear.sources.memory import parse_memory
-from multilinear.sources.source import Source, array_source
+from multilinear.images.collection import ImageCollection, Preparation, source_of
+from multilinear.models.reducer import Reducer, check_collection, check_samples
+from multilinear.sources.opening import is_foreign
+from multilinear.sources.source import Mapped, Source
+from multilinear.storage.arrays import Destination, delivered
 from multilinear.storage.model_file import Saved, save_model
 
 
@@ -42,7 +45,10 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     #: The method's name in model files and on the command line.
     method_name: ClassVar[str]
     memory: int | str | None
+    device: Any
     sample_shape_: Shape
+    #: How many times over `fit` read the samples. A loaded model does not know.
+    n_passes_: float
     preparation_: Preparation | None
     _solved: Model | None = None
 
@@ -67,7 +73,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         }
         estimator = cls(**options)
         estimator._solved = saved.model
-        estimator._describe_input((), saved.model.sample_shape)
+        estimator._describe_samples(saved.model.sample_shape)
         estimator.preparation_ = saved.preparation
         if saved.feature_names is not None:
             estimator.feature_names_in_ = np.array(saved.feature_names, dtype=object)
@@ -98,20 +104,29 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def _fit(self, X: Samples, y: ArrayLike | None) -> Self:
         source = self._as_source(X)
         self._solved = self._solve(source, self._labels(X, y, source))
-        self._describe_input(X, source.shape[1:])
+        self._describe_input(X, source)
         return self
 
     def _options(self) -> dict[str, Any]:
-        """The parameters that shape the model; the memory budget belongs to the machine."""
-        return {name: value for name, value in self.get_params().items() if name != "memory"}
+        """The parameters that shape the model; the budget and device belong to the machine."""
+        return {k: value for k, value in vars(self).items() if k in self._model_parameters()}
 
-    def _describe_input(self, X: Samples, sample_shape: Shape) -> None:
+    @classmethod
+    @cache
+    def _model_parameters(cls) -> frozenset[str]:
+        return frozenset(cls._get_param_names()) - {"memory", "device"}
+
+    def _describe_samples(self, sample_shape: Shape) -> None:
+        self.sample_shape_, self.n_features_in_ = sample_shape, prod(sample_shape)
+
+    def _describe_input(self, X: Samples, source: Source) -> None:
         """Called last, so that a fit that fails leaves the estimator as it was."""
         if hasattr(X, "columns"):
             validate_data(self, X, reset=True, skip_check_array=True)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        self.sample_shape_, self.n_features_in_ = sample_shape, prod(sample_shape)
+        self._describe_samples(source.shape[1:])
+        self.n_passes_ = source.passes
         self.preparation_ = X.preparation if isinstance(X, ImageCollection) else None
 
     def _prepared(self, X: Samples) -> Samples:
@@ -124,18 +139,19 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         check_is_fitted(self)
         X = self._prepared(X)
         source = self._as_source(X)
-        if len(self.sample_shape_) == 1 and len(source.shape) == 2:
+        if len(self.sample_shape_) == 1 and len(source.shape) == 2 and not is_foreign(X):
             validate_data(self, X, reset=False, skip_check_array=True)
         check_samples(source.shape, self.sample_shape_)
         return source
 
     def _as_source(self, X: Samples) -> Source:
-        if isinstance(X, ImageCollection):
-            return X.source.within(self.memory)
-        # scikit-learn's check words the refusals that its users know; good arrays skip it.
-        if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size):
+        # scikit-learn's check words the refusals that its users know, but loads lazy input whole.
+        is_good = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size
+        if not (is_good or isinstance(X, ImageCollection) or is_foreign(X)):
             X = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=self)
-        return array_source(X, parse_memory(self.memory))
+        source = source_of(X, self.memory, self.device)
+        check_collection(source.shape, "The array")
+        return source
 
     def _labels(self, X: Samples, y: ArrayLike | None, source: Source) -> Array | None:
         """One label per sample, or None if this estimator uses none."""
@@ -144,7 +160,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         if y is None and not isinstance(X, ImageCollection):
             name = type(self).__name__
             raise MultilinearError(f"{name} requires y to be passed, but the target y is None.")
-        y = X.class_labels() if y is None else y  # type: ignore[union-attr]
+        y = X.class_labels() if y is None else np.asarray(to_host(y)) if is_foreign(y) else y  # type: ignore[union-attr]
         if isinstance(y, np.ndarray) and y.dtype.kind in "ST":
             y = np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.array(y.tolist())
         labels: Array = column_or_1d(y, warn=True)
@@ -162,12 +178,14 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Reducing]):  # type: ignore[misc]
-    def transform(self, X: Samples) -> Array:
+    def transform(self, X: Samples, *, out: Destination = None) -> Array:
         """The features of each sample, as (n_samples, n_features).
 
-        An image collection is first prepared as the training images were.
+        An image collection is first prepared as the training images were. A Dask array gives a
+        lazy one, and a PyTorch or CuPy array one on its device. `out` is a `.npy` path, or an
+        array of any kind to fill a block at a time.
         """
-        return self.model_.transform(self._new_samples(X))
+        return delivered(self.model_.features(self._new_samples(X)), out)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -180,9 +198,17 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[R
 
 
 class Invertible(Transformer[Reducing]):
-    def inverse_transform(self, X: ArrayLike) -> Array:
-        """The samples that the features stand for, as (n_samples, *sample_shape)."""
-        return self.model_.inverse_transform(self._as_source(X))
+    def inverse_transform(self, X: ArrayLike, *, out: Destination = None) -> Array:
+        """The samples that the features, or cores, stand for, as (n_samples, *sample_shape)."""
+        return delivered(self._restored(self._as_source(X)), out)
+
+    def _restored(self, features: Source) -> Mapped:
+        if len(features.shape) > 2:
+            raise MultilinearError(
+                f"Expected features of shape (n_samples, {self._n_features_out}), "
+                f"got {features.shape}."
+            )
+        return self.model_.restored(features)
 
 
 class Supervised(Estimator[Model]):

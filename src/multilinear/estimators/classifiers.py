@@ -1,6 +1,7 @@
 """TensorFaces and the per-class subspace classifier."""
 
-from typing import Self
+from math import prod
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +13,12 @@ from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
 from multilinear.estimators.base import Samples, Supervised
 from multilinear.estimators.recognizer import Conditions, names_and_conditions
-from multilinear.recognition.classifiers import Classifier, Features, SomeMatcher, describe
+from multilinear.models.labels import Classes
+from multilinear.recognition.classifiers import Classifier, Features, SomeMatcher, described
 from multilinear.recognition.gallery import Roster
 from multilinear.recognition.grid import Level
 from multilinear.recognition.matches import Match, matches
+from multilinear.recognition.samples import require_room, working_samples
 from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
 from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
 from multilinear.sources.source import Source
@@ -44,6 +47,9 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
     tolerance : float, optional
         `identify` calls an image unknown when its distance is above this.
     memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "tensorfaces"
@@ -54,10 +60,12 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
         *,
         tolerance: float | None = None,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.ranks = ranks
         self.tolerance = tolerance
         self.memory = memory
+        self.device = device
 
     def fit(
         self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
@@ -70,20 +78,23 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
         """
         source = self._as_source(X)
         labels = np.asarray(self._labels(X, y, source))
-        roster = Roster.of(describe(source, "pixels"), labels, *names_and_conditions(X, conditions))
+        require_room(source.shape[0], prod(source.shape[1:]))
+        roster = Roster.of(
+            working_samples(source, None), labels, *names_and_conditions(X, conditions)
+        )
         matcher = fit_tensorfaces(roster.enrolled(roster.samples), self.ranks)
         self._solved = Classifier(source.shape[1:], "pixels", roster.classes, roster.names, matcher)
-        self._describe_input(X, source.shape[1:])
+        self._describe_input(X, source)
         return self
 
     def identify(self, X: Samples) -> list[Match]:
         """One match per image, with its `condition`. The score is minus the distance."""
-        model = self.model_
-        scores = model.scores(self._new_samples(X))
+        model, found = self.model_, []
         limit = np.inf if self.tolerance is None else self.tolerance
-        return matches(
-            scores, -scores.values.max(axis=1) <= limit, model.classes.values, model.names
-        )
+        for scores in model.scores(self._new_samples(X)):
+            accepted = -scores.values.max(axis=1) <= limit
+            found += matches(scores, accepted, model.classes.values, model.names)
+        return found
 
     def synthesize(self, label: object, **condition: Level) -> Array:
         """The model's image of a known person, as in ``synthesize("ann", pose="left")``."""
@@ -115,6 +126,9 @@ class SubspaceClassifier(_Classifier[SubspaceMatcher]):
     image_ranks : sequence of int or None, optional
         Use each class's HOSVD instead of its SVD, with a sample's modes cut to these ranks.
     memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "subspace"
@@ -126,15 +140,17 @@ class SubspaceClassifier(_Classifier[SubspaceMatcher]):
         features: Features = "pixels",
         image_ranks: RankRequest | None = None,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.n_components = n_components
         self.features = features
         self.image_ranks = image_ranks
         self.memory = memory
+        self.device = device
 
     def residuals(self, X: Samples) -> Array:
         """(n_samples, n_classes): the distance from each subspace, over the sample's length."""
-        return np.negative(self.model_.scores(self._new_samples(X)).values)
+        return np.concatenate([-part.values for part in self.model_.scores(self._new_samples(X))])
 
     @property
     def n_components_(self) -> int:
@@ -154,8 +170,8 @@ class SubspaceClassifier(_Classifier[SubspaceMatcher]):
     def _solve(self, source: Source, labels: Array | None) -> Classifier[SubspaceMatcher]:
         if self.image_ranks is not None and self.features != "pixels":
             raise MultilinearError("image_ranks applies to features='pixels' only.")
-        roster = Roster.of(describe(source, self.features), np.asarray(labels))
-        rank, shape = self.n_components, source.shape[1:]
-        check_count(rank, roster.samples.shape[1], "the number of features")
-        matcher = fit_subspaces(roster.enrolled(roster.samples), shape, rank, self.image_ranks)
-        return Classifier(shape, self.features, roster.classes, (), matcher)
+        classes, groups = np.unique(np.asarray(labels), return_inverse=True)
+        rows = described(source, self.features)
+        check_count(self.n_components, prod(rows.shape[1:]), "the number of features")
+        matcher = fit_subspaces(rows, groups, self.n_components, self.image_ranks)
+        return Classifier(source.shape[1:], self.features, Classes.of(classes), (), matcher)

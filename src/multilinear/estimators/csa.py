@@ -3,7 +3,6 @@
 import warnings
 from typing import Any, Literal, Self, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -18,19 +17,19 @@ from multilinear.models.csa import CSAModel, csa_from_moments, fit_csa, reduces_
 from multilinear.models.mpca import MPCAModel, fit_mpca
 from multilinear.solvers.batches import Batches
 from multilinear.solvers.moments import WIDEST_SCATTER, Moments
-from multilinear.sources.source import Source
+from multilinear.sources.source import Mapped, Source
 
 Model = TypeVar("Model", bound=CSAModel)
 
 
 class _Concurrent(Modewise[Model], Invertible[Model]):
-    def inverse_transform(self, X: ArrayLike) -> Array:
-        """The samples that cores, or flat features, stand for."""
-        cores = np.asarray(X)
-        if cores.ndim > 2 and cores.shape[1:] == self.ranks_:
-            flat = self._as_source(cores.reshape(len(cores), -1))
-            return self.model_.whole_cores().inverse_transform(flat)
-        return super().inverse_transform(X)
+    def _restored(self, features: Source) -> Mapped:
+        are_cores = len(features.shape) > 2 and features.shape[1:] == self.ranks_
+        return (
+            self.model_.whole_cores().restored(features)
+            if are_cores
+            else super()._restored(features)
+        )
 
     def _warn_if_unsettled(self, model: Model) -> Model:
         if not model.converged:
@@ -91,6 +90,8 @@ class CSA(Incremental[CSAModel], _Concurrent[CSAModel]):
         The most sweeps.
     memory : int or str, optional
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "csa"
@@ -106,6 +107,7 @@ class CSA(Incremental[CSAModel], _Concurrent[CSAModel]):
         tol: float | None = None,
         max_iter: int = 100,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.ranks = ranks
         self.max_error = max_error
@@ -115,6 +117,7 @@ class CSA(Incremental[CSAModel], _Concurrent[CSAModel]):
         self.tol = tol
         self.max_iter = max_iter
         self.memory = memory
+        self.device = device
 
     @available_if(lambda self: reduces_one_mode(self.ranks))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
@@ -140,7 +143,7 @@ class MPCA(_Concurrent[MPCAModel]):
 
     Parameters
     ----------
-    ranks, max_error, init, stop, tol, max_iter, memory
+    ranks, max_error, init, stop, tol, max_iter, memory, device
         As for `CSA`.
     n_components : int, optional
         Keep only the first features. The reported errors include what that loses, and so may
@@ -163,6 +166,7 @@ class MPCA(_Concurrent[MPCAModel]):
         tol: float | None = None,
         max_iter: int = 100,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.ranks = ranks
         self.max_error = max_error
@@ -173,6 +177,7 @@ class MPCA(_Concurrent[MPCAModel]):
         self.tol = tol
         self.max_iter = max_iter
         self.memory = memory
+        self.device = device
 
     @property
     def order_(self) -> Array:

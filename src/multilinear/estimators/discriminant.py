@@ -1,6 +1,6 @@
 """Discriminant analysis, of whole samples and mode by mode."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,6 +33,8 @@ class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ign
     shrinkage : "auto" or float from 0 to 1, default "auto"
     memory : int or str, optional
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "lda"
@@ -43,10 +45,12 @@ class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ign
         *,
         shrinkage: Shrinkage = "auto",
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.n_components = n_components
         self.shrinkage = shrinkage
         self.memory = memory
+        self.device = device
 
     def partial_fit(self, X: Samples, y: ArrayLike | None = None, classes: object = None) -> Self:
         """Add a batch of any size. The model is what `fit` gives on all the batches.
@@ -112,6 +116,9 @@ class MLDA(Modewise[MLDAModel], Supervised[MLDAModel]):
     max_iter : int, default 5
         The most sweeps. Unlike CSA's, these need not converge.
     memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "mlda"
@@ -124,12 +131,14 @@ class MLDA(Modewise[MLDAModel], Supervised[MLDAModel]):
         tol: float = 1e-3,
         max_iter: int = 5,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.ranks = ranks
         self.shrinkage = shrinkage
         self.tol = tol
         self.max_iter = max_iter
         self.memory = memory
+        self.device = device
 
     @property
     def n_iter_(self) -> int:

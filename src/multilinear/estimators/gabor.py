@@ -1,10 +1,13 @@
 """Gabor magnitudes as a scikit-learn transformer."""
 
+from typing import Any
+
 from multilinear.algebra.types import Array
 from multilinear.estimators.base import Samples, Transformer
 from multilinear.models.gabor import GaborModel
 from multilinear.solvers.survey import survey
 from multilinear.sources.source import Source
+from multilinear.storage.arrays import Destination, delivered
 
 
 class GaborTensor(Transformer[GaborModel]):
@@ -21,6 +24,9 @@ class GaborTensor(Transformer[GaborModel]):
     step : int, default 1
         Keep one place in `step` along each side. Only those are computed.
     memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "gabor"
@@ -32,15 +38,17 @@ class GaborTensor(Transformer[GaborModel]):
         *,
         step: int = 1,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.scales = scales
         self.orientations = orientations
         self.step = step
         self.memory = memory
+        self.device = device
 
-    def transform(self, X: Samples) -> Array:
+    def transform(self, X: Samples, *, out: Destination = None) -> Array:
         """(n_samples, rows, columns, scales * orientations); orientations vary fastest."""
-        return self.model_.transform(self._new_samples(X)).reshape(-1, *self.model_.tensor_shape)
+        return delivered(self.model_.features(self._new_samples(X), self.model_.tensor_shape), out)
 
     def _solve(self, source: Source, labels: Array | None) -> GaborModel:
         survey(source)

@@ -48,7 +48,7 @@ class Incremental(Transformer[Reducing]):
             batches = replace(batches, moments=moments)
         batches = batches.with_batch(source, self._labels(X, y, source))
         if not started:
-            self._describe_input(X, source.shape[1:])
+            self._describe_input(X, source)
         self._batches, self._solved = batches, None
         return self
 
@@ -69,5 +69,5 @@ class Incremental(Transformer[Reducing]):
         else:
             self._solved = self._solve(source, labels)
         self._batches = batches
-        self._describe_input(X, source.shape[1:])
+        self._describe_input(X, source)
         return self

@@ -5,14 +5,15 @@ from typing import TypeVar
 from multilinear.algebra.types import Array, Shape
 from multilinear.estimators.base import Samples, Transformer
 from multilinear.models.modewise import ModewiseModel
+from multilinear.storage.arrays import Destination, delivered
 
 Model = TypeVar("Model", bound=ModewiseModel)
 
 
 class Modewise(Transformer[Model]):
-    def project(self, X: Samples) -> Array:
-        """The cores, as (n_samples, r_1, ..., r_n)."""
-        return self.model_.project(self._new_samples(X))
+    def project(self, X: Samples, *, out: Destination = None) -> Array:
+        """The cores, as (n_samples, r_1, ..., r_n). Otherwise as `transform`."""
+        return delivered(self.model_.cores(self._new_samples(X)), out)
 
     @property
     def factors_(self) -> list[Array | None]:

@@ -1,6 +1,6 @@
 """Principal component analysis as a scikit-learn transformer."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from multilinear.estimators.linear import Linear
 from multilinear.models.pca import PCAModel, fit_pca, pca_from_moments
 from multilinear.solvers.moments import Moments
 from multilinear.sources.source import Source
+from multilinear.storage.arrays import delivered
 
 
 class PCA(Linear[PCAModel], Invertible[PCAModel]):
@@ -30,6 +31,8 @@ class PCA(Linear[PCAModel], Invertible[PCAModel]):
         Scale each feature to unit variance.
     memory : int or str, optional
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "pca"
@@ -41,11 +44,13 @@ class PCA(Linear[PCAModel], Invertible[PCAModel]):
         max_error: float | None = None,
         whiten: bool = False,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.n_components = n_components
         self.max_error = max_error
         self.whiten = whiten
         self.memory = memory
+        self.device = device
 
     def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
         """Add a batch of any size. The model is what `fit` gives on all the batches."""
@@ -53,7 +58,7 @@ class PCA(Linear[PCAModel], Invertible[PCAModel]):
 
     def residual_error(self, X: Samples) -> Array:
         """Each sample's distance from the subspace: ‖reconstruction - sample‖."""
-        return self.model_.residuals(self._new_samples(X))
+        return delivered(self.model_.residuals(self._new_samples(X)), None)
 
     @property
     def mean_image_(self) -> Array:

@@ -46,7 +46,9 @@ class Recognizer(ClassifierMixin, Supervised[Gallery[Any]]):  # type: ignore[mis
         The share of strangers' images that `identify` may give a name. The threshold for it is
         calibrated by holding enrolled people out.
     memory : int or str, optional
-        The budget for reading the images.
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "gallery"
@@ -57,10 +59,12 @@ class Recognizer(ClassifierMixin, Supervised[Gallery[Any]]):  # type: ignore[mis
         false_accept_rate: float = 0.01,
         *,
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.method = method
         self.false_accept_rate = false_accept_rate
         self.memory = memory
+        self.device = device
 
     def fit(
         self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
@@ -69,7 +73,7 @@ class Recognizer(ClassifierMixin, Supervised[Gallery[Any]]):  # type: ignore[mis
         source, rate = self._as_source(X), check_rate(self.false_accept_rate)
         roster = self._roster(self.method, X, y, conditions, source)
         self._adopt(fit_gallery(self.method, source.shape[1:], roster, rate))
-        self._describe_input(X, source.shape[1:])
+        self._describe_input(X, source)
         return self
 
     def enroll(

@@ -1,6 +1,6 @@
 """Supervised choice among a transformer's outputs."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +30,9 @@ class SelectComponents(
         subset's joint separation, and so passes over redundant ones. "floating" also drops
         earlier choices that later ones have made poor.
     memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
     """
 
     method_name = "select"
@@ -40,10 +43,12 @@ class SelectComponents(
         *,
         method: Search = "fisher",
         memory: int | str | None = None,
+        device: Any = None,
     ) -> None:
         self.n_components = n_components
         self.method = method
         self.memory = memory
+        self.device = device
 
     def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
         """Add a batch of any size. The model is what `fit` gives on all the batches."""

@@ -14,12 +14,21 @@ from numpy.typing import DTypeLike
 
 from multilinear.algebra.ranks import is_count
 from multilinear.algebra.types import Array, DType, Shape
+from multilinear.arrayfiles.array_file import is_array_file
 from multilinear.errors import MultilinearError
-from multilinear.images.decoding import Form
+from multilinear.images.decoding import ImageReader
+from multilinear.images.form import MOST_PIXELS, Form
 from multilinear.images.grouping import Grouping, arrange, group_name
-from multilinear.images.listing import ImageFile, labelled_by_pattern, list_images, suggest_pattern
+from multilinear.images.listing import (
+    ImageFile,
+    is_tiff,
+    labelled_by_pattern,
+    list_images,
+    suggest_pattern,
+)
 from multilinear.images.stack import FormStack, Request, Stack, decode, decode_by_form
-from multilinear.sources.memory import allocate, parse_memory
+from multilinear.sources.memory import parse_memory
+from multilinear.sources.opening import array_source, on_device
 from multilinear.sources.source import Source
 
 
@@ -61,7 +70,7 @@ class ImageCollection:
 
     @cached_property
     def _stack(self) -> Stack:
-        return decode(self._listed, self._request, self.memory)
+        return decode(self._listed, self._request, self.memory, self._n_views)
 
     @property
     def _is_decoded(self) -> bool:
@@ -110,6 +119,11 @@ class ImageCollection:
 
     def class_labels(self, hint: str = "") -> Array:
         """`labels`, unless some would only be the name of the folder that was given."""
+        if self.files[0].page is not None and self._grouping is None:
+            raise MultilinearError(
+                f"This needs labels, and the pages of {self.files[0].path} have none. Pass "
+                f"--labels with a .npy or text file (y in Python).{hint}"
+            )
         loose = [file.name for file in self.files if "/" not in file.name and not file.fields]
         if loose:
             raise MultilinearError(
@@ -131,7 +145,7 @@ class ImageCollection:
 
     @property
     def dtype(self) -> DType:
-        return self._stack.pixels.dtype
+        return np.dtype(self._stack.form.depth)
 
     @property
     def preparation(self) -> Preparation:
@@ -141,15 +155,16 @@ class ImageCollection:
     @cached_property
     def source(self) -> Source:
         """The pixels, for the solvers."""
-        images = Source(self._stack.pixels, self.memory, self._chosen)
+        pixels = self._stack.pixels
+        images = array_source(pixels, self.memory)
+        if self._chosen is not None and not np.array_equal(self._chosen, range(len(pixels))):
+            images = images.subset(self._chosen)
         if self._grouping is None:
             return images
-        pixels = images.array
-        if images.chosen is not None and not np.array_equal(images.chosen, range(len(pixels))):
-            pixels = images.copy_to(allocate(images.shape, images.dtype, self.memory // 4))
+        pixels = images.array if images.chosen is None else images.on_host()
         # Each view stays in one piece in memory; the kernels follow that layout.
         groups = pixels.reshape(-1, self._n_views, *pixels.shape[1:])
-        return Source(np.moveaxis(groups, 1, -1), self.memory)
+        return array_source(np.moveaxis(groups, 1, -1), self.memory)
 
     def includes(self, path: Path) -> bool:
         """Whether `path` is one of the listed images, under any name."""
@@ -246,6 +261,13 @@ class ImageCollection:
         return f"<ImageCollection of {len(self.files)} image(s){grouped}>"
 
 
+def source_of(data: Any, memory: int | str | None = None, device: Any = None) -> Source:
+    """A collection or an array of any kind, for one job. A collection brings its own budget."""
+    if isinstance(data, ImageCollection):
+        return on_device(data.source.within(memory), device)
+    return on_device(array_source(data, parse_memory(memory)), device)
+
+
 def load_images(
     path: str | os.PathLike[str],
     size: tuple[int, int] | None = None,
@@ -254,8 +276,10 @@ def load_images(
     exclude: str | Sequence[str] = (),
     skip_unreadable: bool = False,
     memory: int | str | None = None,
+    *,
+    on_workers: bool = False,
 ) -> ImageCollection:
-    """The images in a folder and its subfolders, or one image, in natural order.
+    """The images in a folder and its subfolders, in natural order; one image; or a TIFF's pages.
 
     Parameters
     ----------
@@ -274,13 +298,31 @@ def load_images(
         Leave out damaged images, and list them in ``unreadable``, instead of raising.
     memory : int or str, default "1GB"
         The budget. Pixels that take more than half of it are kept in a temporary file.
+    on_workers : bool
+        Decode and keep the images on the workers of the current Dask client, which must see the
+        files under the same paths.
     """
     if size is not None:
         if np.shape(size) != (2,) or not all(map(is_count, size)):
             raise MultilinearError(f"size must be (width, height) in whole pixels, not {size!r}.")
         size = (int(size[0]), int(size[1]))
+        if size[0] * size[1] > MOST_PIXELS:
+            raise MultilinearError(f"A size of {size} is over the limit of {MOST_PIXELS:,} pixels.")
     budget = parse_memory(memory)
     globs = [exclude] if isinstance(exclude, str) else exclude
-    listing = list_images(Path(path).expanduser(), pattern, globs)
-    request = Request(size, grey, skip_unreadable)
-    return ImageCollection(listing.files, request, budget, pattern, listing.passed_over)
+    root = Path(path).expanduser()
+    if is_array_file(root):
+        raise MultilinearError(f"{path} is an array file. Open it with load_array.")
+    listing = list_images(root, pattern, globs)
+    files = _pages_of(listing.files[0]) if is_tiff(str(root)) else listing.files
+    request = Request(size, grey, skip_unreadable, on_workers=on_workers)
+    return ImageCollection(files, request, budget, pattern, listing.passed_over)
+
+
+def _pages_of(file: ImageFile) -> list[ImageFile]:
+    with ImageReader() as reader:
+        pages = reader.pages(file.path)
+    if len(pages) == 1:
+        return [file]
+    stem = os.path.splitext(file.name)[0]
+    return [replace(file, name=f"{stem}-{n}.tif", page=page) for n, page in enumerate(pages, 1)]

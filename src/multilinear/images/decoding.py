@@ -1,129 +1,163 @@
 """Turn one file into pixels, as a viewer would show them."""
 
 import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from multilinear.algebra.types import Array, Shape
-from multilinear.errors import MultilinearError, UnreadableImageError
+from multilinear.algebra.types import Array
+from multilinear.errors import UnreadableImageError
 from multilinear.images import netpbm
-
-Depth = Literal["uint8", "uint16", "float32"]
+from multilinear.images.faithful import in_plain_mode, picture_pages, refuse_silent_loss
+from multilinear.images.form import MOST_PIXELS, Depth, Form, require_few_pixels, to_depth
+from multilinear.images.listing import ImageFile as Listed
 
 #: Commonest first: Pillow imports every plugin on reaching a format beyond the first five.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+#: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
+DRAFT_MARGIN = 3
+
 _DEPTHS: dict[str, Depth] = {"L": "uint8", "RGB": "uint8", "I;16": "uint16", "F": "float32"}
 
 
-@dataclass(frozen=True)
-class Form:
-    """The size, colour and depth of an image."""
-
-    width: int
-    height: int
-    colour: bool
-    depth: Depth
-
-    @property
-    def shape(self) -> Shape:
-        return (self.height, self.width, 3) if self.colour else (self.height, self.width)
-
-    def __str__(self) -> str:
-        depth = {"uint8": "8-bit", "uint16": "16-bit", "float32": "floating-point"}[self.depth]
-        return f"{self.width}x{self.height} {depth} {'colour' if self.colour else 'grey'}"
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    #: Of the upright picture in the file.
+    native: Form
+    #: At that depth, and in the size and colour that were asked for.
+    pixels: Array
 
 
-def form_of(image: Image.Image) -> Form:
-    """The form of an image that `read_image` returned."""
-    return Form(image.width, image.height, image.mode == "RGB", _DEPTHS[image.mode])
+class _PillowSettings:
+    """Pillow keeps two of our decisions in globals. They are ours while any reader is open."""
+
+    lock, readers = threading.Lock(), 0
+    theirs: tuple[Any, Any] = (None, None)
+
+    @classmethod
+    def hold(cls, change: int) -> None:
+        with cls.lock:
+            if cls.readers == 0:
+                cls.theirs = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+            cls.readers += change
+            settings = (MOST_PIXELS, False) if cls.readers else cls.theirs
+            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
 
 
-def read_image(path: str) -> Image.Image:
-    """The upright, opaque picture in a file, in mode L, RGB, I;16 or F."""
-    try:
-        with open(path, "rb") as file:
-            content = file.read()
-        if content[:2] in (b"P5", b"P6"):
-            return netpbm.read_binary(content)
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        _refuse_silent_loss(image)
+class ImageReader:
+    """Reads files from any thread, stretched to `size` and made `grey` if so asked."""
+
+    def __init__(self, size: tuple[int, int] | None = None, grey: bool = False) -> None:
+        self._size, self._grey = size, grey
+        # Reaching a TIFF's page means walking all those before it, unless the file stays open.
+        self._paged: dict[str, ImageFile.ImageFile] = {}
+        self._turn = threading.Lock()
+
+    def __enter__(self) -> "ImageReader":
+        _PillowSettings.hold(1)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _PillowSettings.hold(-1)
+        for image in self._paged.values():
+            image.close()
+
+    def pages(self, path: str) -> list[int]:
+        """The pictures in a TIFF file."""
+        with _naming(path):
+            return picture_pages(self._open_paged(path))
+
+    def read(self, file: Listed) -> Decoded:
+        with _naming(file.place):
+            if file.page is not None:
+                with self._turn:
+                    image = self._open_paged(file.path)
+                    image.seek(file.page)
+                    return self._decoded(image, b"")
+            with open(file.path, "rb", buffering=0) as stream:
+                content = stream.readall()
+            if not content:
+                raise UnreadableImageError("it is empty")
+            if content[:2] in (b"P5", b"P6"):
+                return self._from_pixels(netpbm.read_binary(content))
+            image = Image.open(io.BytesIO(content), formats=FORMATS)
+            if len(picture_pages(image)) > 1:
+                raise UnreadableImageError(
+                    "it holds several pages or frames; save each as a file, or give a TIFF as the "
+                    "whole source"
+                )
+            return self._decoded(image, content)
+
+    def _open_paged(self, path: str) -> ImageFile.ImageFile:
+        if path not in self._paged:
+            self._paged[path] = Image.open(path, formats=["TIFF"])
+        return self._paged[path]
+
+    def _from_pixels(self, pixels: Array) -> Decoded:
+        height, width = pixels.shape[:2]
+        native = Form(
+            width, height, pixels.ndim == 3, "uint8" if pixels.itemsize == 1 else "uint16"
+        )
+        if self._size in (None, (width, height)) and not (self._grey and native.colour):
+            return Decoded(native, pixels)
+        return Decoded(native, self._as_asked(Image.fromarray(pixels)))
+
+    def _decoded(self, image: ImageFile.ImageFile, content: bytes) -> Decoded:
+        require_few_pixels(*image.size)
+        refuse_silent_loss(image, content)
+        scale = self._draft(image) if image.format in ("JPEG", "MPO") else 1
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _in_plain_mode(image)
+        if image.format in ("TIFF", "AVIF") or _ORIENTING & image.info.keys():
+            ImageOps.exif_transpose(image, in_place=True)
+        plain = in_plain_mode(image)
+        width, height = (scale * length for length in plain.size)
+        native = Form(width, height, plain.mode == "RGB", _DEPTHS[plain.mode])
+        return Decoded(native, self._as_asked(plain))
+
+    def _draft(self, image: ImageFile.ImageFile) -> int:
+        """Have a JPEG decoded straight to grey, and to a whole fraction of its size."""
+        width, height, scale = *image.size, 1
+        if self._size is not None:
+            is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            wide, high = self._size[::-1] if is_turned else self._size
+            most = min(width / wide, height / high) / DRAFT_MARGIN
+            scale = max(
+                (s for s in (2, 4, 8) if s <= most and width % s == height % s == 0), default=1
+            )
+        if self._grey or scale > 1:
+            image.draft("L" if self._grey else None, (width // scale, height // scale))
+        return width // image.width
+
+    def _as_asked(self, image: Image.Image) -> Array:
+        if self._grey and image.mode == "RGB":
+            image = image.convert("L")
+        if self._size is None or self._size == image.size:
+            return np.asarray(image)
+        # Pillow's 16-bit resampling wraps around where Lanczos overshoots.
+        wide = image.convert("F") if image.mode == "I;16" else image
+        resized = wide.resize(self._size, Image.Resampling.LANCZOS)
+        return to_depth(np.asarray(resized), _DEPTHS[image.mode])
+
+
+#: Where Pillow looks for an orientation.
+_ORIENTING = {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
     except MemoryError:
         raise
-    except UnidentifiedImageError as error:
-        cause = "it is damaged, or in a format that is not supported" if content else "it is empty"
-        raise UnreadableImageError(f"Cannot read {path}: {cause}.") from error
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
         cause = getattr(error, "strerror", None) or str(error).rstrip(".")
-        raise UnreadableImageError(f"Cannot read {path}: {cause}.") from error
-
-
-def _refuse_silent_loss(image: ImageFile.ImageFile) -> None:
-    # A phone's JPEG may carry a preview or a depth map after the picture.
-    if image.format != "MPO" and getattr(image, "is_animated", False):
-        raise UnreadableImageError("it holds several pages or frames; save each as a file")
-    if image.mode in ("RGB", "RGBA", "CMYK", "LA"):
-        layout = image.tile[0].args if image.tile else None
-        deep = (
-            (image.format == "PNG" and ";16" in str(layout))
-            or (image.format == "PPM" and isinstance(layout, tuple) and layout[-1] > 255)
-            or (image.format == "TIFF" and np.max(image.getexif().get(258, 8)) > 8)
-        )
-        if deep:
-            raise UnreadableImageError(netpbm.DEEP_COLOUR)
-
-
-def _in_plain_mode(image: Image.Image) -> Image.Image:
-    mode = image.mode
-    if mode.startswith("I"):
-        unsigned = mode.startswith("I;16") or image.format in ("PPM", "PNG")
-        values = np.asarray(image)
-        plain = values.astype(np.uint16 if unsigned else np.float32)
-        if not unsigned and not np.array_equal(plain, values):
-            raise UnreadableImageError("its 32-bit values are too large to hold exactly")
-        return Image.fromarray(plain)
-    if mode in _DEPTHS and not image.has_transparency_data:
-        return image
-    grey = mode in ("1", "L", "LA") or (mode in ("P", "PA") and _uses_only_greys(image))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L" if grey else "RGB")
-
-
-def _uses_only_greys(image: Image.Image) -> bool:
-    palette = np.reshape(image.getpalette("RGB") or [], (-1, 3))
-    used = palette[np.array(image.histogram()[: len(palette)]) > 0]
-    return bool((used == used[:, :1]).all())
-
-
-def pixels_in_form(image: Image.Image, form: Form, path: str, *, grey: bool) -> Array:
-    """The image in the colour, size and depth of `form`; made grey first if `grey`."""
-    if image.mode == "RGB" and (grey or not form.colour):
-        image = image.convert("L")
-    depth = _DEPTHS[image.mode]
-    if image.size != (form.width, form.height):
-        # Pillow's 16-bit resampling wraps around where Lanczos overshoots.
-        image = image.convert("F") if depth == "uint16" else image
-        image = image.resize((form.width, form.height), Image.Resampling.LANCZOS)
-    pixels = np.asarray(image)
-    if depth != form.depth:
-        if "float32" in (depth, form.depth):
-            raise MultilinearError(
-                f"{path} has {depth} pixels where {form.depth} is expected, and floating-point "
-                "images have no fixed scale to convert by. Save all the images at one depth."
-            )
-        pixels = pixels * (np.iinfo(form.depth).max / np.iinfo(depth).max)
-    pixels = to_depth(pixels, form.depth)
-    return pixels[..., None] if form.colour and pixels.ndim == 2 else pixels
-
-
-def to_depth(pixels: Array, depth: Depth) -> Array:
-    """Round and clip to a stored depth."""
-    if pixels.dtype != depth and depth != "float32":
-        pixels = np.rint(pixels).clip(0, np.iinfo(depth).max)
-    return pixels.astype(depth, copy=False)
+        if isinstance(error, UnidentifiedImageError):
+            cause = "it is damaged, or in a format that is not supported"
+        elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+            cause = f"it has more than the limit of {MOST_PIXELS:,} pixels"
+        raise UnreadableImageError(f"Cannot read {place}: {cause}.") from error

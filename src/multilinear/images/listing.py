@@ -32,6 +32,12 @@ class ImageFile:
     label: str
     #: What the pattern's named fields matched.
     fields: dict[str, str]
+    #: Which frame of a multi-page file, from 0.
+    page: int | None = None
+
+    @property
+    def place(self) -> str:
+        return self.path if self.page is None else f"{self.path}[{self.page}]"
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,8 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
 
 
 def _composed(text: str) -> str:
+    if text.isascii():
+        return text
     # Bytes that are not UTF-8 are spelled out, so that every name can be printed and saved.
     return unicodedata.normalize("NFC", os.fsencode(text).decode("utf-8", "backslashreplace"))
 
@@ -87,13 +95,15 @@ def _walk(folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[
         entries = list(scan)
     for entry in entries:
         if not entry.is_dir():
-            yield entry.path, prefix + entry.name
+            # A pipe or a device would block whoever opened it. A broken link is reported later.
+            if entry.is_file() or not os.path.exists(entry.path):
+                yield entry.path, prefix + entry.name
         elif not entry.name.startswith("."):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", (*parents, real))
 
 
 def _is_hidden(name: str) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
+    return "/." in f"/{name}" or "/__MACOSX/" in f"/{name}"
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:
@@ -122,10 +132,18 @@ def _only_images(named: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _starts_like_image(path: str) -> bool:
+    return _SIGNATURE.match(_start_of(path)) is not None
+
+
+def is_tiff(path: str) -> bool:
+    return _start_of(path)[:2] in (b"II", b"MM")
+
+
+def _start_of(path: str) -> bytes:
     if not os.path.isfile(path):
-        return False
+        return b""
     with open(path, "rb") as file:
-        return _SIGNATURE.match(file.read(32)) is not None
+        return file.read(32)
 
 
 def labelled_by_pattern(images: list[tuple[str, str]], pattern: str) -> list[ImageFile]:

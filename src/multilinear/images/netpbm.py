@@ -7,9 +7,10 @@ any maximum value but 255 in pure Python. Research face sets are full of both.
 import re
 
 import numpy as np
-from PIL import Image
 
+from multilinear.algebra.types import Array
 from multilinear.errors import UnreadableImageError
+from multilinear.images.form import require_few_pixels
 
 DEEP_COLOUR = "it has 16-bit colour, which would be cut to 8 bits; save it as 8-bit or as grey"
 
@@ -17,7 +18,7 @@ _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _HEADER = re.compile(rb"P([56])" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
 
 
-def read_binary(content: bytes) -> Image.Image:
+def read_binary(content: bytes) -> Array:
     """The image on the full 8- or 16-bit scale, as a viewer shows it."""
     header = _HEADER.match(content)
     if header is None:
@@ -25,6 +26,7 @@ def read_binary(content: bytes) -> Image.Image:
     kind, width, height, maximum = map(int, header.groups())
     if not (width and height and 0 < maximum < 65536):
         raise UnreadableImageError("its header is not valid")
+    require_few_pixels(width, height)
     dtype = np.dtype("u1" if maximum < 256 else ">u2")
     shape = (height, width) if kind == 5 else (height, width, 3)
     if kind == 6 and maximum > 255:
@@ -37,8 +39,8 @@ def read_binary(content: bytes) -> Image.Image:
         raise UnreadableImageError("a newline conversion has damaged its pixels")
     if extra.strip():
         raise UnreadableImageError(f"it holds {len(extra)} more byte(s) than its header declares")
-    pixels = np.frombuffer(content[start : start + size], dtype).reshape(shape)
-    full = np.iinfo(dtype).max
+    pixels: Array = np.ndarray(shape, dtype, content, start)
+    full = 255 if maximum < 256 else 65535
     if maximum != full:
         pixels = np.minimum(np.rint(pixels / maximum * full), full)
-    return Image.fromarray(pixels.astype(dtype.newbyteorder("="), copy=False))
+    return pixels.astype(dtype.newbyteorder("="), copy=False)

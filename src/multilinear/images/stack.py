@@ -1,21 +1,25 @@
-"""Decode many files, in threads, into one array of a common form."""
+"""Decode many files, in threads or on a cluster, into one array of a common form."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError, UnreadableImageError
-from multilinear.images.decoding import Form, form_of, pixels_in_form, read_image
+from multilinear.images.decoding import Decoded, ImageReader
+from multilinear.images.form import Form, in_form
 from multilinear.images.listing import ImageFile
-from multilinear.sources.memory import allocate, release_pages
+from multilinear.sources.memory import allocate, require_temporary
+from multilinear.sources.pages import release_pages
 from multilinear.sources.progress import stage
-from multilinear.sources.threads import run_all
+from multilinear.sources.threads import one_core, run_all
 
 #: Below this many pixels an image is mostly Python's work, and threads only contend for it.
 THREADS_PAY_FROM = 40_000
@@ -31,11 +35,20 @@ class Request:
     skip_unreadable: bool = False
     #: The form that a model was fitted on. Without one, the images decide.
     form: Form | None = None
+    on_workers: bool = False
+
+    def reader(self) -> ImageReader:
+        return ImageReader(self.size, self.grey or not (self.form is None or self.form.colour))
+
+    def form_for(self, native: Form) -> Form:
+        width, height = self.size or (native.width, native.height)
+        return self.form or Form(width, height, native.colour and not self.grey, native.depth)
 
 
 @dataclass(frozen=True)
 class Stack:
-    pixels: Array
+    #: A NumPy array, a memory map or a Dask array.
+    pixels: Any
     form: Form
     #: The files that `pixels` holds, and a message for each that it does not.
     files: list[ImageFile]
@@ -43,30 +56,42 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class _First:
-    file: ImageFile
-    image: Image.Image
+class _Plan:
+    request: Request
+    form: Form
+    #: The file that set the size.
+    first: ImageFile
+    memory: int
+    workers: int
 
 
 class _NeedsWiderFormError(Exception):
-    def __init__(self, form: Form) -> None:
-        self.form = form
+    @property
+    def form(self) -> Form:
+        form: Form = self.args[0]
+        return form
 
 
-def decode(files: Sequence[ImageFile], request: Request, memory: int) -> Stack:
+def decode(files: Sequence[ImageFile], request: Request, memory: int, group: int = 1) -> Stack:
     """Decode `files`, onto a temporary file if they take more than half of `memory`.
 
     The first image sets the form. Should a later one have colour or depth that it lacks,
     decoding starts over in the wider form: at most twice, and never on a uniform collection.
+    On a cluster, each `group` files stay together.
     """
-    first = _first_readable(files, request)
-    form, workers = _requested(form_of(first.image), request), _workers(first.image, memory)
-    while True:
-        try:
-            with stage("Reading images"):
-                return _decode_as(form, files, request, first, memory, workers)
-        except _NeedsWiderFormError as wider:
-            form = wider.form
+    with request.reader() as reader, stage("Reading images"):
+        first, image = _first_readable(reader, files, request)
+        plan = _Plan(
+            request, request.form_for(image.native), first, memory, _workers(image, memory)
+        )
+        while True:
+            try:
+                if request.on_workers:
+                    return _stack_on_workers(files, plan, group)
+                pixels, problems = _decode_as(reader, files, plan, {first.place: image})
+                return _stack(pixels, plan.form, files, problems)
+            except _NeedsWiderFormError as wider:
+                plan = replace(plan, form=wider.form)
 
 
 @dataclass(frozen=True)
@@ -86,31 +111,29 @@ def decode_by_form(
     places: dict[Form, list[tuple[ImageFile, int]]] = {}
     unreadable = []
 
-    def read(file: ImageFile) -> tuple[ImageFile, Form, Array] | str:
-        if isinstance(image := _read(file, request), str):
-            return image
-        form = _requested(form_of(image), request)
-        return file, form, pixels_in_form(image, form, file.path, grey=request.grey)
+    def store(result: tuple[ImageFile, Decoded | str]) -> None:
+        file, image = result
+        if isinstance(image, str):
+            unreadable.append(image)
+            return
+        form = request.form_for(image.native)
+        places.setdefault(form, []).append((file, spool.tell()))
+        pixels = in_form(image.pixels, image.native.depth, form, file.place)
+        spool.write(np.broadcast_to(pixels, form.shape).tobytes())
+
+    def gather(form: Form) -> Array:
+        pixels = allocate((len(places[form]), *form.shape), np.dtype(form.depth), memory // 8)
+        for image, (_, offset) in zip(pixels, places[form], strict=True):
+            spool.seek(offset)
+            spool.readinto(image.data)
+            release_pages(image)
+        return pixels
 
     with tempfile.TemporaryFile() as spool:
-
-        def store(result: tuple[ImageFile, Form, Array] | str) -> None:
-            if isinstance(result, str):
-                unreadable.append(result)
-            else:
-                places.setdefault(result[1], []).append((result[0], spool.tell()))
-                spool.write(result[2].tobytes())
-
-        def gather(form: Form) -> Array:
-            pixels = allocate((len(places[form]), *form.shape), np.dtype(form.depth), memory // 8)
-            for image, (_, offset) in zip(pixels, places[form], strict=True):
-                spool.seek(offset)
-                spool.readinto(image.data)
-                release_pages(pixels)
-            return pixels
-
-        with stage("Reading images"):
-            run_all(read, files, store, _workers(_first_readable(files, request).image, memory))
+        with request.reader() as reader, stage("Reading images"):
+            _, first = _first_readable(reader, files, request)
+            require_temporary(len(files) * first.pixels.nbytes)
+            run_all(lambda f: (f, _read(reader, f, request)), files, store, _workers(first, memory))
         stacks = [
             FormStack(form, [f for f, _ in at], partial(gather, form))
             for form, at in places.items()
@@ -118,28 +141,25 @@ def decode_by_form(
         yield stacks, unreadable
 
 
-def _requested(native: Form, request: Request) -> Form:
-    width, height = request.size or (native.width, native.height)
-    return request.form or Form(width, height, native.colour and not request.grey, native.depth)
-
-
-def _workers(image: Image.Image, memory: int) -> int:
+def _workers(image: Decoded, memory: int) -> int:
     # Pillow holds four bytes a pixel, and a few copies while it converts.
-    pixels = image.width * image.height
+    pixels = image.native.width * image.native.height
     return 1 if pixels < THREADS_PAY_FROM else max(1, memory // 2 // (16 * pixels))
 
 
-def _first_readable(files: Sequence[ImageFile], request: Request) -> _First:
+def _first_readable(
+    reader: ImageReader, files: Sequence[ImageFile], request: Request
+) -> tuple[ImageFile, Decoded]:
     for file in files:
-        if not isinstance(image := _read(file, request), str):
-            return _First(file, image)
+        if not isinstance(image := _read(reader, file, request), str):
+            return file, image
     raise MultilinearError(f"None of the {len(files)} image(s) could be read. {image}")
 
 
-def _read(file: ImageFile, request: Request) -> Image.Image | str:
+def _read(reader: ImageReader, file: ImageFile, request: Request) -> Decoded | str:
     """The image or, where it may be skipped, why it cannot be read."""
     try:
-        return read_image(file.path)
+        return reader.read(file)
     except UnreadableImageError as error:
         if not request.skip_unreadable:
             raise UnreadableImageError(
@@ -150,49 +170,74 @@ def _read(file: ImageFile, request: Request) -> Image.Image | str:
 
 
 def _decode_as(
-    form: Form,
-    files: Sequence[ImageFile],
-    request: Request,
-    first: _First,
-    memory: int,
-    workers: int,
-) -> Stack:
-    pixels = allocate((len(files), *form.shape), np.dtype(form.depth), memory // 2)
+    reader: ImageReader, files: Sequence[ImageFile], plan: _Plan, known: dict[str, Decoded]
+) -> tuple[Array, dict[int, str]]:
+    """The readable files' pixels, and by index what is wrong with the others."""
+    form, request = plan.form, plan.request
+    pixels = allocate((len(files), *form.shape), np.dtype(form.depth), plan.memory // 2)
     problems: dict[int, str] = {}
 
     def decode_batch(indices: range) -> None:
         for index in indices:
             file = files[index]
-            image = first.image if file is first.file else _read(file, request)
+            image = known.get(file.place) or _read(reader, file, request)
             if isinstance(image, str):
                 problems[index] = image
-            else:
-                _check_form(form_of(image), form, request, file, first.file)
-                pixels[index] = pixels_in_form(image, form, file.path, grey=request.grey)
-        release_pages(pixels)
+                continue
+            if image.native != form:
+                _check_form(image.native, plan, file)
+            pixels[index] = in_form(image.pixels, image.native.depth, form, file.place)
+        release_pages(pixels[indices.start : indices.stop])
 
-    step = max(1, min(16, len(files) // 64, 4_000_000 // pixels[0].nbytes))
+    step = max(1, min(256, len(files) // 64, 4_000_000 // pixels[0].nbytes))
     indices = range(len(files))
     batches = [indices[start : start + step] for start in indices[::step]]
-    run_all(decode_batch, batches, max_workers=workers)
+    run_all(decode_batch, batches, max_workers=plan.workers)
 
-    good = [index for index in indices if index not in problems]
-    for position, index in enumerate(good):
+    for position, index in enumerate(index for index in indices if index not in problems):
         if position != index:
             pixels[position] = pixels[index]
-            release_pages(pixels)
-    unreadable = [problems[index] for index in sorted(problems)]
-    return Stack(pixels[: len(good)], form, [files[index] for index in good], unreadable)
+            release_pages(pixels[position : index + 1])
+    return pixels[: len(files) - len(problems)], problems
 
 
-def _check_form(
-    found: Form, form: Form, request: Request, file: ImageFile, first: ImageFile
-) -> None:
+def _stack(pixels: Any, form: Form, files: Sequence[ImageFile], problems: dict[int, str]) -> Stack:
+    good = [file for index, file in enumerate(files) if index not in problems]
+    return Stack(pixels, form, good, [problems[index] for index in sorted(problems)])
+
+
+def _stack_on_workers(files: Sequence[ImageFile], plan: _Plan, group: int) -> Stack:
+    from multilinear.sources import cluster
+
+    dtype, shape = np.dtype(plan.form.depth), plan.form.shape
+    step = group * cluster.samples_per_chunk(
+        len(files) // group, group * prod(shape) * dtype.itemsize
+    )
+    # Workers have a working folder of their own.
+    absolute = [replace(file, path=os.path.abspath(file.path)) for file in files]
+    starts = range(0, len(files), step)
+    jobs = [partial(_decode_on_worker, absolute[start : start + step], plan) for start in starts]
+    pixels, reports = cluster.made_on_workers(jobs, shape, dtype)
+    problems = {
+        start + index: problem
+        for start, report in zip(starts, reports, strict=True)
+        for index, problem in report.items()
+    }
+    return _stack(pixels, plan.form, files, problems)
+
+
+def _decode_on_worker(files: Sequence[ImageFile], plan: _Plan) -> tuple[Array, dict[int, str]]:
+    with plan.request.reader() as reader, one_core():
+        return _decode_as(reader, files, plan, {})
+
+
+def _check_form(found: Form, plan: _Plan, file: ImageFile) -> None:
+    form, request = plan.form, plan.request
     if request.size is None and (found.width, found.height) != (form.width, form.height):
-        expected = "the model was fitted on" if request.form else f"{first.path} is"
+        expected = "the model was fitted on" if request.form else f"{plan.first.place} is"
         size = f"{form.width}x{form.height}"
         raise MultilinearError(
-            f"{file.path} is {found.width}x{found.height}, but {expected} {size}. Pass --size "
+            f"{file.place} is {found.width}x{found.height}, but {expected} {size}. Pass --size "
             f"{size} (size=({form.width}, {form.height}) in Python) to stretch images to one size."
         )
     if request.form is None:

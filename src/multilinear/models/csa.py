@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import Backend, reshape
 from multilinear.algebra.ranks import (
     RankRequest,
     check_max_error,
@@ -55,12 +56,12 @@ class CSAModel(ModewiseModel):
     def precision(self, stored: DType) -> DType:
         return DOUBLE if self.always_double else super().precision(stored)
 
-    def decoder(self, dtype: DType) -> BlockFunction:
-        factors, ranks = kernels.transposed(kernels.factors_as(self.by_axis, dtype)), self.ranks
-        mean = None if self.mean is None else self.mean.astype(dtype)
+    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        factors, ranks = kernels.transposed(backend.put_factors(self.by_axis, dtype)), self.ranks
+        mean = None if self.mean is None else backend.put(self.mean, dtype)
 
         def decode(features: Array) -> Array:
-            samples = kernels.contract(kernels.cast(features, dtype).reshape(-1, *ranks), factors)
+            samples = kernels.contract(reshape(kernels.cast(features, dtype), -1, *ranks), factors)
             return samples if mean is None else samples + mean
 
         return decode

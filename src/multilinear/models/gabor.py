@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import Backend, reshape
 from multilinear.algebra.filters import LUMA
 from multilinear.algebra.gabor import gabor_scale
 from multilinear.algebra.ranks import is_count
@@ -45,20 +44,16 @@ class GaborModel(Reducer):
     def n_features(self) -> int:
         return prod(self.tensor_shape)
 
-    def encoder(self, dtype: DType) -> BlockFunction:
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
         rows, columns, depth = self.tensor_shape
+        shape, scales, orientations = self._image_shape, range(self.scales), self.orientations
+        luma = backend.put(LUMA, dtype)
 
         def encode(block: Array) -> Array:
             images = kernels.cast(block, dtype)
-            images = images @ LUMA.astype(dtype) if images.ndim == 4 else images
-            images = images.reshape(-1, *self._image_shape)
-            planes = np.concatenate(
-                [
-                    gabor_scale(images, (rows, columns), s, self.orientations)
-                    for s in range(self.scales)
-                ]
-            )
-            return planes.reshape(depth, -1).T
+            images = reshape(images @ luma if images.ndim == 4 else images, -1, *shape)
+            planes = [gabor_scale(images, (rows, columns), s, orientations) for s in scales]
+            return reshape(backend.xp.concat(planes), depth, -1).T
 
         return encode
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from multilinear.algebra import eigen
+from multilinear.algebra.backend import Backend
 from multilinear.algebra.ranks import check_count
 from multilinear.algebra.types import Array, DType, Shape
 from multilinear.errors import MultilinearError
@@ -53,9 +54,9 @@ class LDAModel(LinearModel):
     def n_features(self) -> int:
         return self.n_components
 
-    def encoder(self, dtype: DType) -> BlockFunction:
-        project = self.projector(dtype)
-        return lambda block: project(block)[:, : self.n_components]
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        project, count = self.projector(dtype, backend), self.n_components
+        return lambda block: project(block)[:, :count]
 
     def log_odds(self, source: Source) -> Array:
         """Each class's log posterior, up to a constant per sample."""

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import Backend, reshape, sliced
 from multilinear.algebra.types import Array, DType
 from multilinear.models.reducer import BlockFunction, Reducer, require_consistent
 
@@ -24,17 +23,19 @@ class LinearModel(Reducer):
         require_consistent(self.mean.shape == self.sample_shape)
         require_consistent(self.directions.ndim == 2 and len(self.directions) == self.mean.size)
 
-    def projector(self, dtype: DType) -> BlockFunction:
+    def projector(self, dtype: DType, backend: Backend) -> BlockFunction:
         """(n, *sample_shape) -> the coordinates along every direction."""
         count = self.directions.shape[1]
-        directions = np.asarray(self.directions, dtype).reshape(*self.sample_shape, count)
-        mean = self.mean.astype(dtype)
+        directions = reshape(backend.put(self.directions, dtype), *self.sample_shape, count)
+        mean = backend.put(self.mean, dtype)
 
         def project(block: Array) -> Array:
-            total = np.zeros((len(block), count), dtype)
+            total: Array = backend.zeros((block.shape[0], count), dtype)
             shift = kernels.for_each_sample(mean, block)
             for tile, piece in kernels.cast_pieces(block, dtype, shift, (0,)):
-                total += piece.reshape(len(block), -1) @ directions[tile[1:]].reshape(-1, count)
+                total += reshape(piece, block.shape[0], -1) @ reshape(
+                    sliced(directions, tile[1:]), -1, count
+                )
             return total
 
         return project

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from math import prod
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import Backend, reshape
 from multilinear.algebra.types import Array, DType, Factors, Shape
 from multilinear.models.reducer import BlockFunction, Reducer, require_consistent
-from multilinear.sources.source import Source
+from multilinear.sources.source import Mapped, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +44,15 @@ class ModewiseModel(Reducer):
         """The model whose features are the flattened cores, whole and in order."""
         return self
 
-    def project(self, source: Source) -> Array:
-        return self.whole_cores().transform(source).reshape(-1, *self.ranks)
+    def cores(self, source: Source) -> Mapped:
+        return self.whole_cores().features(source, self.ranks)
 
-    def encoder(self, dtype: DType) -> BlockFunction:
-        factors = kernels.factors_as(self.by_axis, dtype)
-        mean = None if self.mean is None else self.mean.astype(dtype)
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        factors = backend.put_factors(self.by_axis, dtype)
+        mean = None if self.mean is None else backend.put(self.mean, dtype)
 
         def encode(block: Array) -> Array:
             cores = kernels.project(block, factors, dtype, kernels.for_each_sample(mean, block))[0]
-            return cores.reshape(len(block), -1)
+            return reshape(cores, block.shape[0], -1)
 
         return encode

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from multilinear.algebra.backend import Backend, take
 from multilinear.algebra.ranks import check_count
 from multilinear.algebra.types import Array, DType
 from multilinear.errors import MultilinearError
 from multilinear.models.csa import CSAModel, fit_csa
 from multilinear.models.labels import class_indices
-from multilinear.models.reducer import BlockFunction, require_consistent
+from multilinear.models.reducer import BlockFunction, require_consistent, spreader
 from multilinear.solvers.discriminant import fisher_scores
 from multilinear.solvers.moments import measure_moments
 from multilinear.solvers.survey import survey
@@ -36,19 +37,16 @@ class MPCAModel(CSAModel):
     def whole_cores(self) -> CSAModel:
         return CSAModel(**{k: v for k, v in vars(self).items() if k not in ("order", "scores")})
 
-    def encoder(self, dtype: DType) -> BlockFunction:
-        encode = super().encoder(dtype)
-        return lambda block: encode(block).take(self.order, axis=1)
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        encode, order = super().encoder(dtype, backend), self.order
+        return lambda block: take(encode(block), order, 1)
 
-    def decoder(self, dtype: DType) -> BlockFunction:
-        decode = super().decoder(dtype)
-
-        def decode_ordered(features: Array) -> Array:
-            cores = np.zeros((len(features), self.core_size), dtype)
-            cores[:, self.order] = features
-            return decode(cores)
-
-        return decode_ordered
+    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        decode, spread = (
+            super().decoder(dtype, backend),
+            spreader(self.order, self.core_size, dtype),
+        )
+        return lambda features: decode(spread(features))
 
     def summary(self) -> dict[str, Any]:
         return {**super().summary(), "n_features": self.n_features}
@@ -69,9 +67,7 @@ def fit_mpca(
     with own_cores():
         csa = fit_csa(source, center=True, **options)
         count = check_count(n_components, csa.core_size, f"the size of a core at ranks {csa.ranks}")
-        room = source.scratch((source.shape[0], csa.core_size), csa.precision(source.dtype))
-        cores = Source(csa.transform(source, room), source.memory)
-        moments = measure_moments(survey(cores), groups, ())
+        moments = measure_moments(survey(csa.features(source).kept()), groups, ())
     between = np.square(moments.between()).sum(axis=0)
     energies = moments.scatter + between
     if groups is None:

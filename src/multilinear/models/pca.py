@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import Backend, reshape
 from multilinear.algebra.ranks import check_count, check_max_error
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Shape
 from multilinear.errors import MultilinearError
@@ -19,8 +20,9 @@ from multilinear.solvers.rank_table import error_budget
 from multilinear.solvers.spectrum import Keep, Spectrum, leading, spectrum_of_gram
 from multilinear.solvers.survey import needs_double, survey
 from multilinear.solvers.unfolding import Unfolding
+from multilinear.sources.blocks import Blocking
 from multilinear.sources.progress import stage
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.source import Source
 from multilinear.sources.threads import own_cores
 
 
@@ -54,18 +56,18 @@ class PCAModel(LinearModel):
     def precision(self, stored: DType) -> DType:
         return DOUBLE if self.always_double else super().precision(stored)
 
-    def encoder(self, dtype: DType) -> BlockFunction:
-        project, scales = self.projector(dtype), self.scales.astype(dtype)
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        project, scales = self.projector(dtype, backend), backend.put(self.scales, dtype)
         return lambda block: project(block) / scales
 
-    def decoder(self, dtype: DType) -> BlockFunction:
-        rows, scales = np.asarray(self.directions, dtype).T, self.scales.astype(dtype)
-        mean = self.mean.astype(dtype)
+    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        rows, scales = backend.put(self.directions, dtype).T, backend.put(self.scales, dtype)
+        mean = backend.put(self.mean, dtype)
 
         def decode(features: Array) -> Array:
-            samples = ((kernels.cast(features, dtype) * scales) @ rows).reshape(-1, *mean.shape)
+            samples = reshape((kernels.cast(features, dtype) * scales) @ rows, -1, *mean.shape)
             samples += mean
-            return np.asarray(samples)
+            return samples
 
         return decode
 
@@ -145,13 +147,13 @@ def _within(max_error: float, energy: float, centred_energy: float) -> Keep:
 
 
 def _residual(data: Data, vectors: Array) -> float:
-    basis, axes = np.asarray(vectors, data.dtype), sample_axes(data.shape)
+    basis, axes, centring = data.put(vectors), sample_axes(data.shape), data.centring
 
     def lost(block: Array, tile: tuple[slice, ...]) -> tuple[float]:
-        rows = kernels.as_matrix(block, axes, data.dtype, data.shift(tile))
+        rows = centring.as_matrix(block, tile, axes)
         return (kernels.sum_of_squares(rows @ basis @ basis.T - rows),)
 
-    blocking = Blocking(axes, max(Blocking.size, PCAModel.block_samples * len(basis)))
+    blocking = Blocking(axes, max(Blocking.size, PCAModel.block_samples * len(vectors)))
     return float(data.source.reduce(lost, blocking)[0])
 
 

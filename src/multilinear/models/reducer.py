@@ -3,22 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
+from math import fsum, prod
 from typing import Any, ClassVar
 
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import Backend, backend_of, reshape, take, to_host
 from multilinear.algebra.tiles import CACHE_ELEMENTS
-from multilinear.algebra.types import Array, DType, Shape, Tile
+from multilinear.algebra.types import DOUBLE, Array, DType, Shape, Tile
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.models.quality import Quality
 from multilinear.solvers.data import sample_axes
 from multilinear.solvers.survey import require_finite, survey
+from multilinear.sources.blocks import Blocking
 from multilinear.sources.progress import stage
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.source import Mapped, Source
 
-#: Turns a block of samples, or of features, into the other, at a precision chosen beforehand.
+#: Turns a block of samples, or of features, into the other, at a precision and on a device
+#: that were chosen beforehand.
 BlockFunction = Callable[[Array], Array]
 
 
@@ -36,10 +39,10 @@ class Reducer(ABC):
     def n_features(self) -> int: ...
 
     @abstractmethod
-    def encoder(self, dtype: DType) -> BlockFunction:
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
         """(n, *sample_shape) -> (n, n_features)."""
 
-    def decoder(self, dtype: DType) -> BlockFunction:
+    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
         """(n, n_features) -> (n, *sample_shape)."""
         raise MultilinearError(
             "This model keeps what tells classes apart, not what samples look like, so it cannot "
@@ -54,76 +57,112 @@ class Reducer(ABC):
         """The dtype of the results for input of dtype `stored`."""
         return kernels.working_dtype(stored)
 
-    def transform(self, source: Source, out: Array | None = None) -> Array:
-        """The features of every sample, as (n_samples, n_features)."""
+    def features(self, source: Source, shape: Shape | None = None) -> Mapped:
+        """The features of every sample, flat or in `shape`."""
         check_samples(source.shape, self.sample_shape)
-        dtype = self.precision(source.dtype)
+        encode = self.encoder(*self._workplace(source))
+        return self._mapped(encode, source, (self.n_features,) if shape is None else shape)
+
+    def transform(self, source: Source) -> Array:
+        """The features as a NumPy array of (n_samples, n_features)."""
         with stage("Reducing"):
-            return self._apply(self.encoder(dtype), source, (self.n_features,), dtype, out)
+            return self.features(source).to_array()
 
-    def inverse_transform(self, features: Source) -> Array:
-        """The samples that the features stand for, as (n_samples, *sample_shape)."""
-        if features.shape[1:] != (self.n_features,):
+    def restored(self, features: Source) -> Mapped:
+        """The samples that the features, flat or not, stand for."""
+        decode, count = self.decoder(*self._workplace(features)), self.n_features
+        if prod(features.shape[1:]) != count:
             raise MultilinearError(
-                f"Expected features of shape (n_samples, {self.n_features}), got {features.shape}."
+                f"Expected features of shape (n_samples, {count}), got {features.shape}."
             )
-        dtype = self.precision(features.dtype)
-        return self._apply(self.decoder(dtype), features, self.sample_shape, dtype, None)
+        return self._mapped(lambda b: decode(reshape(b, -1, count)), features, self.sample_shape)
 
-    def reconstruct(self, source: Source, write: Callable[[Array, slice], Array]) -> Quality:
-        """Reduce and restore every sample, and measure the error of what was written.
-
-        `write(block, samples)` stores a block and returns it as stored, rounding included.
-        """
+    def reconstruct(
+        self,
+        source: Source,
+        write: Callable[[Array, slice], None],
+        as_stored: BlockFunction = lambda block: block,
+    ) -> Quality:
+        """Reduce, restore and `write` every sample, and measure the error `as_stored`."""
         check_samples(source.shape, self.sample_shape)
-        dtype = self.precision(source.dtype)
-        encode, decode = self.encoder(dtype), self.decoder(dtype)
         surveyed = survey(source)
-        data = surveyed.data
+        data, centring, source = surveyed.data, surveyed.data.centring, surveyed.data.source
+        dtype, backend = self._workplace(source)
+        encode, decode = self.encoder(dtype, backend), self.decoder(dtype, backend)
+        errors = {}
 
-        def errors(block: Array, tile: Tile) -> tuple[float, float]:
-            written = write(decode(encode(block)), tile[0])
-            values, energy = data.read(block, tile, {}, measure=True)
-            return kernels.sum_of_squares(values - written), energy
+        def restore(block: Array, tile: Tile) -> tuple[Array, float, float]:
+            stored = as_stored(to_host(decode(encode(block))))
+            values, energy = centring.project(block, tile, {}, measure=True)
+            return stored, kernels.sum_of_squares(to_host(values) - stored), energy
+
+        def store(result: tuple[Array, float, float], tile: Tile) -> None:
+            write(result[0], tile[0])
+            errors[tile[0].start] = result[1:]
 
         with stage("Reconstructing"):
-            lost, energy = source.reduce(errors, self._blocking(source, self.sample_shape))
-        data.known_energy = float(energy)
-        return Quality.of(surveyed, float(lost))
+            source.deliver(restore, self._blocking(source, self.sample_shape), store)
+        lost, data.known_energy = map(fsum, zip(*errors.values(), strict=True))
+        return Quality.of(surveyed, lost)
 
-    def residuals(self, source: Source) -> Array:
+    def residuals(self, source: Source) -> Mapped:
         """Each sample's distance from its reconstruction."""
         check_samples(source.shape, self.sample_shape)
-        dtype = self.precision(source.dtype)
-        encode, decode = self.encoder(dtype), self.decoder(dtype)
+        dtype, backend = self._workplace(source)
+        encode, decode, xp = self.encoder(dtype, backend), self.decoder(dtype, backend), backend.xp
 
         def distances(block: Array) -> Array:
-            difference = (decode(encode(block)) - block).reshape(len(block), -1)
-            return np.asarray(np.sqrt(np.square(difference, dtype=float).sum(axis=1)))
+            difference = kernels.cast(decode(encode(block)) - kernels.cast(block, dtype), DOUBLE)
+            rows = reshape(difference, block.shape[0], -1)
+            lengths: Array = xp.sqrt(xp.vecdot(rows, rows))
+            return lengths
 
-        return self._apply(distances, source, (), dtype, None)
+        return self._mapped(distances, source, ())
+
+    def _workplace(self, source: Source) -> tuple[DType, Backend]:
+        return source.backend.trusted(self.precision(source.dtype)), source.backend
 
     def _blocking(self, source: Source, result_shape: Shape) -> Blocking:
         stored, widest = prod(source.shape[1:]), max(prod(source.shape[1:]), prod(result_shape))
         samples = max(self.block_samples, CACHE_ELEMENTS // widest)
         return Blocking(sample_axes(source.shape), samples * widest, shrink=stored / widest)
 
-    def _apply(
-        self, function: BlockFunction, source: Source, shape: Shape, dtype: DType, out: Array | None
-    ) -> Array:
+    def _mapped(self, function: BlockFunction, source: Source, shape: Shape) -> Mapped:
         def checked(block: Array, tile: Tile) -> Array:
             require_finite(block, tile)
             return function(block)
 
-        if out is None:
-            out = np.empty((source.shape[0], *shape), dtype)
-        return source.map(checked, self._blocking(source, shape), out)
+        blocking, dtype = self._blocking(source, shape), self.precision(source.dtype)
+        return Mapped(source, checked, blocking, (source.shape[0], *shape), dtype)
+
+
+def spreader(places: Array, width: int, dtype: DType) -> BlockFunction:
+    """Put each column at its place among `width`, with zeros between."""
+    origins = np.full(width, len(places))
+    origins[places] = np.arange(len(places))
+
+    def spread(columns: Array) -> Array:
+        backend = backend_of(columns)
+        zeros = backend.zeros((columns.shape[0], 1), dtype)
+        return take(backend.xp.concat([kernels.cast(columns, dtype), zeros], axis=1), origins, 1)
+
+    return spread
+
+
+def check_collection(shape: Shape, name: object) -> None:
+    if len(shape) < 2:
+        raise MultilinearError(
+            f"{name} has shape {shape}, but a collection needs samples along axis 0 and at least "
+            "one more axis."
+        )
 
 
 def check_samples(shape: Shape, fitted: Shape) -> None:
     """Refuse a collection whose samples are not of the fitted shape."""
     if shape[1:] != fitted:
         hint = " For a single sample, add a first axis." if shape == fitted else ""
+        if shape[1:] == (prod(fitted),):
+            hint = f" Unflatten them, as --shape {'x'.join(map(str, fitted))} does."
         raise MultilinearError(
             f"The model was fitted on samples of shape {fitted}, but these have "
             f"shape {shape[1:]}.{hint}"

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import Backend, reshape, take
 from multilinear.algebra.ranks import check_count
 from multilinear.algebra.types import Array, DType, Shape
 from multilinear.errors import MultilinearError
 from multilinear.models.labels import require_classes
-from multilinear.models.reducer import BlockFunction, Reducer, require_consistent
+from multilinear.models.reducer import BlockFunction, Reducer, require_consistent, spreader
 from multilinear.solvers.data import sample_axes
 from multilinear.solvers.discriminant import fisher_scores, shrunk_spread
 from multilinear.solvers.moments import WIDEST_SCATTER, Moments
@@ -36,16 +37,13 @@ class SelectionModel(Reducer):
     def n_features(self) -> int:
         return len(self.selected)
 
-    def encoder(self, dtype: DType) -> BlockFunction:
-        return lambda block: kernels.cast(block.reshape(len(block), -1)[:, self.selected], dtype)
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        selected = self.selected
+        return lambda b: kernels.cast(take(reshape(b, b.shape[0], -1), selected, 1), dtype)
 
-    def decoder(self, dtype: DType) -> BlockFunction:
-        def decode(features: Array) -> Array:
-            samples = np.zeros((len(features), len(self.scores)), dtype)
-            samples[:, self.selected] = features
-            return samples.reshape(-1, *self.sample_shape)
-
-        return decode
+    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        spread, shape = spreader(self.selected, len(self.scores), dtype), self.sample_shape
+        return lambda features: reshape(spread(features), -1, *shape)
 
     def summary(self) -> dict[str, Any]:
         return {"sample_shape": self.sample_shape, "n_features": self.n_features}

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import Array, Factors, Shape
 from multilinear.models.reducer import require_consistent
-from multilinear.solvers.data import Data
-from multilinear.sources.source import Source
+from multilinear.sources.blocks import Blocking
+from multilinear.sources.source import Mapped, Source
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +27,8 @@ class TuckerModel:
     relative_error: float
     #: Whether the core is a diagonal matrix, whose entries fold into one factor.
     is_svd: bool = False
+    #: How many times over the tensor was read.
+    n_passes: float | None = None
 
     def __post_init__(self) -> None:
         require_consistent(len(self.factors) == self.core.ndim)
@@ -33,9 +36,8 @@ class TuckerModel:
             require_consistent(factor is None or factor.shape[1:] == (rank,))
 
     @property
-    def _expanding(self) -> Factors:
-        given = {axis: factor.T for axis, factor in enumerate(self.factors) if factor is not None}
-        return kernels.factors_as(given, self.core.dtype)
+    def _by_axis(self) -> Factors:
+        return {axis: factor for axis, factor in enumerate(self.factors) if factor is not None}
 
     @property
     def shape(self) -> Shape:
@@ -53,9 +55,19 @@ class TuckerModel:
         stored = sum(factor.size for factor in self.factors if factor is not None)
         return prod(self.shape) / (stored + (0 if self.is_svd else self.core.size))
 
-    def to_array(self) -> Array:
-        """The whole tensor."""
-        return Data(Source(self.core), self.core.dtype).project(self._expanding)
+    def whole(self) -> Mapped:
+        """The whole tensor, still to be computed."""
+        # The source is only a shape to cut into blocks: it takes no memory.
+        frame = Source(np.broadcast_to(np.zeros((), self.core.dtype), self.shape))
+        core, factors = self.core, self._by_axis
+        blocking = Blocking(size=max(CACHE_ELEMENTS, 4 * core.size))
+        return Mapped(
+            frame,
+            lambda _, tile: kernels.expand_part(core, factors, tile),
+            blocking,
+            self.shape,
+            core.dtype,
+        )
 
     def __getitem__(self, key: Any) -> Array:
         """`to_array()[key]`, for integers and slices, without building the rest."""
@@ -68,15 +80,13 @@ class TuckerModel:
         if missing < 0 or parts.count(...) > 1:
             raise IndexError(f"Too many indices for a tensor of shape {self.shape}.")
         parts[gap : gap + 1] = [slice(None)] * missing
-        core, factors = self.core, dict(self._expanding)
-        for axis, part in enumerate(parts):
-            wanted = np.atleast_1d(np.arange(self.shape[axis])[part])
-            if axis in factors:
-                factors[axis] = factors[axis][:, wanted]
-            else:
-                core = core.take(wanted, axis)
+        pairs = zip(self.shape, parts, strict=True)
+        # An integer is a run of one, and `range` checks and resolves it.
+        tile = tuple(
+            p if isinstance(p, slice) else slice(i := range(n)[p], i + 1) for n, p in pairs
+        )
         dropped = tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)
-        return np.asarray(kernels.contract(core, factors)[dropped])
+        return np.array(kernels.expand_part(self.core, self._by_axis, tile)[dropped])
 
     def __iter__(self) -> Iterator[Any]:
         """The core and the list of factors, as TensorLy takes them: None becomes an identity."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
-from multilinear.recognition.matcher import Enrolled, Matcher, score_in_blocks
+from multilinear.recognition.matcher import Enrolled, Matcher, positions_in_class, score_in_blocks
 from multilinear.recognition.methods import Method
 from multilinear.sources.progress import quiet, stage, ticker
 
@@ -102,7 +102,10 @@ def _people_folds(enrolled: Enrolled) -> list[Array]:
 
 def _image_folds(enrolled: Enrolled) -> list[Array]:
     """Each holds out some images of everybody who has more than one."""
-    places, spare = enrolled.positions() % 4, np.bincount(enrolled.groups)[enrolled.groups] > 1
+    places, spare = (
+        positions_in_class(enrolled.groups) % 4,
+        np.bincount(enrolled.groups)[enrolled.groups] > 1,
+    )
     return [(places == place) & spare for place in np.unique(places[spare])]
 
 

@@ -1,16 +1,22 @@
 """TensorFaces and the subspace classifier as models of their own, on samples at full size."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from multilinear.algebra.types import Array, Shape
+from multilinear.algebra.backend import to_host
+from multilinear.algebra.types import SINGLE, Array, Shape, Tile
 from multilinear.errors import MultilinearError
 from multilinear.models.labels import Classes
-from multilinear.recognition.features import gradient_features, in_blocks
+from multilinear.recognition.features import GRADIENT_FEATURES, gradient_features
 from multilinear.recognition.matcher import Matcher, Scores, score_in_blocks
-from multilinear.recognition.samples import at_most, is_image, working_samples
+from multilinear.recognition.samples import at_most, in_batches, is_image, working_form
+from multilinear.solvers.survey import survey
+from multilinear.sources.blocks import Blocking, Kernel
+from multilinear.sources.progress import stage
 from multilinear.sources.source import Source
 
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
@@ -20,19 +26,35 @@ Features = Literal["pixels", "gradients"]
 GRADIENT_AREA = 1296
 
 
-def describe(source: Source, features: Features) -> Array:
-    """One row of `features` per sample."""
+def _size(sample_shape: Shape, features: Features) -> tuple[int, int] | None:
     if features == "pixels":
-        return working_samples(source, None)
+        return None
     if features != "gradients":
         raise MultilinearError(f"features must be 'pixels' or 'gradients', not {features!r}.")
-    if not is_image(source.shape[1:]):
+    if not is_image(sample_shape):
         raise MultilinearError(
-            f"Gradients need images, not samples of shape {source.shape[1:]}. Reshape flat rows "
+            f"Gradients need images, not samples of shape {sample_shape}. Reshape flat rows "
             "to (n_samples, rows, columns)."
         )
-    images = working_samples(source, at_most(source.shape[1:], GRADIENT_AREA))
-    return in_blocks(gradient_features, images)
+    return at_most(sample_shape, GRADIENT_AREA)
+
+
+def described(source: Source, features: Features) -> Source:
+    """The `features` of each sample, within the budget."""
+    if (size := _size(source.shape[1:], features)) is None:
+        return source
+    data = survey(source).data
+    images = working_form(data, size)
+
+    def describe(block: Array, tile: Tile, resize: Kernel[Array] = images.kernel) -> Array:
+        return gradient_features(to_host(resize(block, tile)).reshape(-1, *size))
+
+    shape = (source.shape[0], GRADIENT_FEATURES)
+    # Gradients are taken on a grid of their own, however small the images.
+    blocking = Blocking(images.blocking.whole, 100_000, prod(source.shape[1:]) / GRADIENT_AREA)
+    with stage("Describing images"):
+        rows = data.source.map(describe, blocking, source.scratch(shape, SINGLE))
+    return Source(rows, source.memory)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +65,14 @@ class Classifier(Generic[SomeMatcher]):
     names: tuple[str | None, ...]
     matcher: SomeMatcher
 
-    def scores(self, source: Source) -> Scores:
-        return score_in_blocks(self.matcher, describe(source, self.features))
+    def scores(self, source: Source) -> Iterator[Scores]:
+        """A batch of samples at a time."""
+        for rows in in_batches(described(source, self.features), None):
+            yield score_in_blocks(self.matcher, rows)
 
     def predict(self, source: Source) -> Array:
-        return np.asarray(self.classes.to_array()[self.scores(source).values.argmax(axis=1)])
+        best = np.concatenate([scores.values.argmax(axis=1) for scores in self.scores(source)])
+        return np.asarray(self.classes.to_array()[best])
 
     def summary(self) -> dict[str, Any]:
         return {"sample_shape": self.sample_shape, "classes": len(self.classes.values)}

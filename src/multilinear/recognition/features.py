@@ -8,11 +8,13 @@ import numpy as np
 from multilinear.algebra.filters import blur_matrix, resize_matrix
 from multilinear.algebra.gabor import gabor_scale
 from multilinear.algebra.types import SINGLE, Array
+from multilinear.sources.blocks import Blocking
 from multilinear.sources.progress import stage
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.source import Source
 
 #: The length of a sorted row, and the number of quantiles that describe the lighting.
 SORTED_ROW, QUANTILES = 8, 16
+GRADIENT_FEATURES = 12 * 6 * 6
 
 
 def in_blocks(describe: Callable[[Array], Array], images: Array) -> Array:

@@ -15,14 +15,12 @@ from multilinear.recognition.grid import Level
 from multilinear.recognition.matcher import Enrolled, Matcher, Scores, score_in_blocks
 from multilinear.recognition.matches import Match, matches
 from multilinear.recognition.methods import METHODS, method_named
-from multilinear.recognition.samples import roughness
+from multilinear.recognition.samples import in_batches, roughness
 from multilinear.sources.source import Source
 from multilinear.sources.threads import own_cores
 
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
 
-#: Probes are described and scored this many at a time, to bound the memory.
-PROBES_AT_ONCE = 2048
 #: Rows this long may be flattened images, so a constant one is a blank.
 SHORTEST_FLAT_IMAGE = 64
 
@@ -130,9 +128,7 @@ class Gallery(Generic[SomeMatcher]):
         check_samples(source.shape, self.sample_shape)
         method, found = METHODS[self.method], []
         with own_cores():
-            samples = method.samples(source)
-            for start in range(0, len(samples), PROBES_AT_ONCE):
-                part = samples[start : start + PROBES_AT_ONCE]
+            for part in in_batches(source, method.size_for(self.sample_shape)):
                 scores = score_in_blocks(self.matcher, method.features(part))
                 accepted = self.accepts(scores, part)
                 found += matches(scores, accepted, self.roster.classes.values, self.roster.names)

@@ -8,10 +8,10 @@ import numpy as np
 from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
 from multilinear.images.listing import natural_key
-from multilinear.recognition.matcher import Enrolled
+from multilinear.recognition.matcher import Enrolled, positions_in_class
+from multilinear.solvers.completion import Completion
 from multilinear.solvers.sweep import StopRule
-from multilinear.solvers.tucker import Completion
-from multilinear.sources.memory import DEFAULT_MEMORY
+from multilinear.sources.source import Source
 
 Level = bool | int | float | str
 #: The factor that stands in when none is named: each person's images, in order.
@@ -31,7 +31,7 @@ def factors_of(enrolled: Enrolled) -> tuple[tuple[Factor, ...], Array]:
     """The factors, and each row's cell among their flattened combinations."""
     columns = {name: np.asarray(values).tolist() for name, values in enrolled.conditions.items()}
     if not columns:
-        positions = enrolled.positions()
+        positions = positions_in_class(enrolled.groups)
         return (Factor((POSITION,), tuple((i,) for i in range(positions.max() + 1))),), positions
     seen = len(set(zip(*columns.values(), strict=True)))
     crossed = 4 * seen >= 3 * prod(len(set(values)) for values in columns.values())
@@ -91,6 +91,6 @@ def _completed(grid: Array, present: Array) -> Array:
         others = tuple(other for other in range(present.ndim - 1) if other != axis)
         fewest = int(present.any(axis=others).sum(axis=0).min())
         ranks[axis + 1] = max(1, min(-(-length // 2), fewest - 1))
-    completion = Completion(grid - typical, np.broadcast_to(~present, grid.shape), DEFAULT_MEMORY)
+    completion = Completion(Source(grid - typical), ~present)
     found, _ = completion.at_ranks(ranks, StopRule(tol=1e-3, max_iter=30))
-    return np.where(present, grid, typical + found.to_array())
+    return np.where(present, grid, typical + found.part((slice(None),) * grid.ndim))

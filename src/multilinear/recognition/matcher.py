@@ -23,13 +23,6 @@ class Enrolled:
     def n_classes(self) -> int:
         return int(self.groups.max()) + 1
 
-    def positions(self) -> Array:
-        """Each row's place among the rows of its class."""
-        order, sizes = np.argsort(self.groups, kind="stable"), np.bincount(self.groups)
-        positions = np.empty(len(order), int)
-        positions[order] = np.arange(len(order)) - (sizes.cumsum() - sizes).repeat(sizes)
-        return positions
-
     def subset(self, rows: Array) -> "Enrolled":
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
         return Enrolled(
@@ -55,6 +48,14 @@ class Matcher(ABC):
 
     @abstractmethod
     def scores(self, features: Array) -> Scores: ...
+
+
+def positions_in_class(groups: Array) -> Array:
+    """Each row's place among the rows of its class."""
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    positions = np.empty(len(order), int)
+    positions[order] = np.arange(len(order)) - (sizes.cumsum() - sizes).repeat(sizes)
+    return positions
 
 
 def score_in_blocks(matcher: Matcher, features: Array) -> Scores:

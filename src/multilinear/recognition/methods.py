@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,13 @@ from multilinear.recognition import nearest
 from multilinear.recognition.classifiers import GRADIENT_AREA
 from multilinear.recognition.features import face_features, gradient_features, in_blocks
 from multilinear.recognition.matcher import Enrolled, Matcher
-from multilinear.recognition.samples import at_most, is_image, scaled_to, working_samples
+from multilinear.recognition.samples import (
+    at_most,
+    is_image,
+    require_room,
+    scaled_to,
+    working_samples,
+)
 from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
 from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
 from multilinear.recognition.whitened import WhitenedMatcher, fit_whitened_matcher
@@ -38,9 +45,14 @@ class Method:
     #: Whether scores are cosines, rather than negated distances.
     cosine: bool = False
 
+    def size_for(self, sample_shape: Shape) -> tuple[int, int] | None:
+        return self.size(sample_shape) if is_image(sample_shape) else None
+
     def samples(self, source: Source) -> Array:
-        shape = source.shape[1:]
-        return working_samples(source, self.size(shape) if is_image(shape) else None)
+        """All the working samples, which a gallery holds."""
+        size = self.size_for(source.shape[1:])
+        require_room(source.shape[0], prod(size or source.shape[1:]))
+        return working_samples(source, size)
 
     def features(self, samples: Array) -> Array:
         if self.describe is None or samples.ndim == 2:
@@ -61,7 +73,10 @@ METHODS = {
     "fisherfaces": Method(nearest.NearestMatcher[LDAModel], nearest.fit_fisherfaces),
     "csa": Method(nearest.NearestMatcher[CSAModel], nearest.fit_csa_matcher),
     "subspace": Method(
-        SubspaceMatcher, fit_subspaces, partial(at_most, area=GRADIENT_AREA), gradient_features
+        SubspaceMatcher,
+        lambda enrolled, _: fit_subspaces(Source(enrolled.features), enrolled.groups),
+        partial(at_most, area=GRADIENT_AREA),
+        gradient_features,
     ),
 }
 

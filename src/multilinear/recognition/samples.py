@@ -1,14 +1,21 @@
 """Bring samples to the small grey form that a method works on and a gallery stores."""
 
-from math import sqrt
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod, sqrt
 
 import numpy as np
 
 from multilinear.algebra.filters import LUMA, resize_matrix
 from multilinear.algebra.types import Array, Shape
+from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.survey import survey
+from multilinear.sources.memory import require_memory
 from multilinear.sources.progress import stage
-from multilinear.sources.source import Source
+from multilinear.sources.source import Mapped, Source
+
+#: Probes are described and scored at most this many at a time.
+PROBES_AT_ONCE = 2048
 
 
 def is_image(sample_shape: Shape) -> bool:
@@ -27,16 +34,39 @@ def at_most(sample_shape: Shape, area: int) -> tuple[int, int]:
     return scaled_to(sample_shape, area) if rows * columns > area else (rows, columns)
 
 
+def require_room(count: int, elements: int) -> None:
+    """A recogniser holds what it enrols, and several times as much while it is fitted."""
+    remedy = "Enrol fewer images of each person, or make them smaller with --size."
+    require_memory(24 * count * elements, f"Enrolling {count:,} samples", remedy)
+
+
 def working_samples(source: Source, size: tuple[int, int] | None) -> Array:
     """Grey images of `size`, as (n, rows, columns); with no size, flat rows."""
-    data, shape = survey(source).data, source.shape
-    factors = {}
+    data = survey(source).data
+    with stage("Preparing images"):
+        return working_form(data, size).to_array()
+
+
+def working_form(data: Data, size: tuple[int, int] | None) -> Mapped:
+    """`working_samples`, still to be computed."""
+    shape, factors = data.shape, {}
     if size is not None:
         factors = {a: resize_matrix(shape[a], n) for a, n in enumerate(size, 1) if n != shape[a]}
         if shape[3:] == (3,):
             factors[3] = LUMA[:, None]
-    with stage("Preparing images"):
-        return data.project(factors).reshape(shape[0], *(size or (-1,)))
+    projection = data.projection(factors)
+    blocking = data.blocking(factors, sample_axes(shape))
+    return replace(projection, blocking=blocking, shape=(shape[0], *(size or [prod(shape[1:])])))
+
+
+def in_batches(source: Source, size: tuple[int, int] | None) -> Iterator[Array]:
+    """`working_samples`, as many at a time as the budget allows for them and their features."""
+    data, count = survey(source).data, source.shape[0]
+    step = max(1, min(PROBES_AT_ONCE, source.memory // (64 * prod(size or source.shape[1:]))))
+    for start in range(0, count, step):
+        rows = np.arange(start, min(start + step, count))
+        batch = data if step >= count else Data(data.source.subset(rows), data.dtype)
+        yield working_form(batch, size).to_array()
 
 
 def roughness(images: Array) -> Array:

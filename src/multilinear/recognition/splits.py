@@ -5,11 +5,13 @@ from typing import Literal
 
 import numpy as np
 
+from multilinear.algebra.backend import to_host
 from multilinear.algebra.ranks import is_count
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
 from multilinear.solvers.data import sample_axes
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.blocks import Blocking
+from multilinear.sources.source import Source
 
 Split = Literal["cv", "first", "loo"]
 
@@ -18,7 +20,7 @@ def picture_ids(source: Source) -> Array:
     """For each sample, the index of the first one with the same values."""
     digests: list[bytes] = []
     source.scan(
-        lambda block, _: [hashlib.sha256(sample.tobytes()).digest() for sample in block],
+        lambda block, _: [hashlib.sha256(sample.tobytes()).digest() for sample in to_host(block)],
         Blocking(sample_axes(source.shape)),
         digests.extend,
     )

@@ -1,20 +1,25 @@
 """One subspace per class; a sample goes to the class that leaves the least of it unexplained."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
-from multilinear.algebra import eigen, kernels
+from multilinear.algebra import eigen
+from multilinear.algebra.backend import HOST
 from multilinear.algebra.ranks import RankRequest
-from multilinear.algebra.types import Array, Shape
+from multilinear.algebra.types import Array
 from multilinear.models.csa import fit_csa
 from multilinear.models.reducer import require_consistent
-from multilinear.recognition.matcher import Enrolled, Matcher, Scores
+from multilinear.recognition.matcher import Matcher, Scores, positions_in_class
+from multilinear.recognition.samples import in_batches
+from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.spectrum import SUBSPACE, Keep, leading
 from multilinear.solvers.survey import survey
 from multilinear.solvers.unfolding import Unfolding
+from multilinear.sources.blocks import WORK_BYTES
 from multilinear.sources.source import Source
-from multilinear.sources.threads import run_map
+from multilinear.sources.threads import own_cores, run_all
 
 LARGEST_RANK, FOLDS = 60, 5
 
@@ -42,51 +47,54 @@ class SubspaceMatcher(Matcher):
 
 
 def fit_subspaces(
-    enrolled: Enrolled,
-    shape: Shape,
-    rank: int | None = None,
-    image_ranks: RankRequest | None = None,
+    source: Source, groups: Array, rank: int | None = None, image_ranks: RankRequest | None = None
 ) -> SubspaceMatcher:
-    """With `image_ranks`, each class's samples, of `shape`, are first reduced mode by mode."""
-    features, groups = enrolled.features, enrolled.groups
-    rank = rank or _best_rank(enrolled, shape, image_ranks)
-    bases = np.zeros((features.shape[1], enrolled.n_classes, rank), features.dtype)
+    """With `image_ranks`, each class's samples are first reduced mode by mode."""
+    with own_cores():
+        data = survey(source).data
+        return _fit(data, groups, rank or _best_rank(data, groups, image_ranks), image_ranks)
+
+
+def _fit(data: Data, groups: Array, rank: int, image_ranks: RankRequest | None) -> SubspaceMatcher:
+    """Samples whose group is negative are left out."""
+    bases = np.zeros((prod(data.shape[1:]), groups.max() + 1, rank), data.dtype)
 
     def fit_class(index: int) -> None:
-        basis = _basis(features[groups == index], shape, rank, image_ranks)
+        own = Data(data.source.subset(np.flatnonzero(groups == index)), data.dtype)
+        basis = _basis(own, rank, image_ranks)
         bases[:, index, : basis.shape[1]] = basis
 
-    run_map(fit_class, range(enrolled.n_classes))
+    # A class that is large has threads of its own, and needs the whole budget.
+    is_small = prod(data.shape) * WORK_BYTES <= data.source.memory
+    run_all(fit_class, range(bases.shape[1]), max_workers=None if is_small else 1)
     return SubspaceMatcher(bases)
 
 
-def _basis(rows: Array, shape: Shape, rank: int, image_ranks: RankRequest | None) -> Array:
+def _basis(data: Data, rank: int, image_ranks: RankRequest | None) -> Array:
     if image_ranks is None:
-        matrix = Unfolding(survey(Source(rows)).data, (1,))
-        found = leading(matrix, Keep(min(rank, *rows.shape)), SUBSPACE)
+        matrix = Unfolding(data, sample_axes(data.shape))
+        found = leading(matrix, Keep(min(rank, matrix.width, matrix.height)), SUBSPACE)
         return found.vectors[:, found.values > 1e-12 * found.values[0]]
-    images = Source(rows.reshape(-1, *shape))
-    csa = fit_csa(images, ranks=image_ranks, tol=1e-3)
-    small = _basis(csa.transform(images), shape, rank, None)
-    expand = csa.decoder(kernels.working_dtype(rows.dtype))
-    return (
-        eigen.fix_signs(expand(small.T).reshape(-1, rows.shape[1]).T.copy())
-        if small.size
-        else np.empty((rows.shape[1], 0))
-    )
+    csa = fit_csa(data.source, ranks=image_ranks, tol=1e-3)
+    small = _basis(Data(csa.features(data.source).kept(), data.dtype), rank, None)
+    if not small.size:
+        return np.empty((prod(data.shape[1:]), 0))
+    images = csa.decoder(data.dtype, HOST)(small.T)
+    return eigen.fix_signs(images.reshape(len(images), -1).T.copy())
 
 
-def _best_rank(enrolled: Enrolled, shape: Shape, image_ranks: RankRequest | None) -> int:
+def _best_rank(data: Data, groups: Array, image_ranks: RankRequest | None) -> int:
     """The rank with the fewest cross-validated errors, averaged with its neighbours'."""
-    sizes, positions = np.bincount(enrolled.groups), enrolled.positions()
-    largest = max(1, min(LARGEST_RANK, enrolled.features.shape[1] - 1, int(sizes.max())))
+    sizes, positions = np.bincount(groups), positions_in_class(groups)
+    largest = max(1, min(LARGEST_RANK, prod(data.shape[1:]) - 1, int(sizes.max())))
     errors = np.zeros(largest)
     for fold in range(FOLDS):
-        held = (positions % FOLDS == fold) & (sizes[enrolled.groups] > 1)
+        held = (positions % FOLDS == fold) & (sizes[groups] > 1)
         if held.any():
-            matcher = fit_subspaces(enrolled.subset(~held), shape, largest, image_ranks)
-            guesses = matcher.explained(enrolled.features[held]).cumsum(axis=2).argmax(axis=1)
-            errors += (guesses != enrolled.groups[held, None]).sum(axis=0)
+            matcher = _fit(data, np.where(held, -1, groups), largest, image_ranks)
+            batches = in_batches(data.source.subset(np.flatnonzero(held)), None)
+            guesses = [matcher.explained(rows).cumsum(axis=2).argmax(axis=1) for rows in batches]
+            errors += (np.concatenate(guesses) != groups[held, None]).sum(axis=0)
     reach = largest // 12
     smoothed = np.convolve(np.pad(errors, reach, "edge"), np.ones(2 * reach + 1), "valid")
     # Of equals the largest, since the final bases see more samples than the folds did.

@@ -104,7 +104,7 @@ def _faces_from_a_folder(folder: Path) -> _Panel:
     save_model(
         folder / "generated-faces.safetensors", Saved("csa", options, model, images.preparation)
     )
-    to_folder(model, images, folder / "generated-faces-reconstructed")
+    to_folder(model, images, images.source, folder / "generated-faces-reconstructed")
     design = design_for(images.shape[1:], False, [10, 24, 48], None, None)
     command = "multilinear fit generated-faces -o model.safetensors"
     study = run_study(images.source, design, images.names, images.labels.tolist(), command)
@@ -121,7 +121,7 @@ def _draw(panels: list[_Panel], path: Path) -> None:
     grid = figure.add_gridspec(len(panels), height_ratios=heights)
     for row, panel in enumerate(panels):
         model = panel.model
-        restored = model.inverse_transform(Source(model.transform(Source(panel.shown))))
+        restored = model.restored(Source(model.transform(Source(panel.shown)))).to_array()
         rows = {"original": panel.shown, "reconstructed": restored}
         axes = image_rows(figure.add_subplot(grid[row]), rows, panel.white)
         ranks = " x ".join(map(str, model.ranks))

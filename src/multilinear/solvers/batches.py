@@ -7,6 +7,8 @@ import numpy as np
 from multilinear.algebra.types import Array, Shape
 from multilinear.solvers.moments import Moments, measure_moments, suits_moments
 from multilinear.solvers.survey import survey
+from multilinear.sources.memory import allocate
+from multilinear.sources.pages import copy_sparingly
 from multilinear.sources.source import Source
 
 
@@ -45,7 +47,7 @@ class Batches:
         """The kept samples as one source, with their labels."""
         shape = (sum(map(len, self.samples)), *self.sample_shape)
         dtype = np.result_type(*{batch.dtype for batch in self.samples})
-        whole = np.concatenate(
-            self.samples, out=Source(self.samples[0], memory).scratch(shape, dtype)
-        )
+        whole, start = allocate(shape, dtype, memory // 4), 0
+        for batch in self.samples:
+            copy_sparingly(batch, whole[start : (start := start + len(batch))], memory // 16)
         return Source(whole, memory), np.concatenate(self.labels) if self.labels else None

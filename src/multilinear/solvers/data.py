@@ -1,13 +1,14 @@
 """A source as the solvers see it: finite numbers, perhaps centred, at a working precision."""
 
 from dataclasses import dataclass, replace
-
-import numpy as np
+from math import prod
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import sliced, take
 from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.blocks import SMALLEST_SHARE, Blocking
+from multilinear.sources.source import Mapped, Source
 
 #: Below this share of the energy, rounding shows in "total minus kept". On flat backgrounds,
 #: float32 products round the same way every time, which biases the kept energy by some 3e-7.
@@ -17,6 +18,32 @@ SUBTRACTION_FLOOR = {SINGLE: 4e-3, DOUBLE: 1e-8}
 def sample_axes(shape: Shape) -> Shape:
     """Every axis of a collection but the first."""
     return tuple(range(1, len(shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """What a kernel needs to turn a stored block into working numbers. It holds no data."""
+
+    dtype: DType
+    mean: Array | None
+    groups: Array | None
+
+    def shift(self, block: Array, tile: Tile) -> Array | None:
+        """The part of the mean that belongs to `block`."""
+        if self.mean is None:
+            return None
+        if self.groups is None:
+            return kernels.for_each_sample(sliced(self.mean, tile[1:]), block)
+        return take(self.mean[(slice(None), *tile[1:])], self.groups[tile[0]], 0)
+
+    def project(
+        self, block: Array, tile: Tile, factors: Factors, *, measure: bool = False
+    ) -> tuple[Array, float]:
+        """One block, centred and projected; see `kernels.project`."""
+        return kernels.project(block, factors, self.dtype, self.shift(block, tile), measure=measure)
+
+    def as_matrix(self, block: Array, tile: Tile, columns: Shape) -> Array:
+        return kernels.as_matrix(block, columns, self.dtype, self.shift(block, tile))
 
 
 @dataclass
@@ -33,45 +60,35 @@ class Data:
     known_energy: float | None = None
 
     def __post_init__(self) -> None:
-        self._shift = None if self.mean is None else np.asarray(self.mean, self.dtype)
-        if self._shift is not None and self.groups is None:
-            self._shift = np.broadcast_to(self._shift, self.shape)
-
-    @property
-    def shape(self) -> Shape:
-        return self.source.shape
+        self.shape: Shape = self.source.shape
+        mean = None if self.mean is None else self.put(self.mean)
+        self.centring = Centring(self.dtype, mean, self.groups)
 
     @property
     def energy(self) -> float:
         if self.known_energy is None:
+            centring = self.centring
 
             def squares(block: Array, tile: Tile) -> tuple[float]:
-                return (self.read(block, tile, {}, measure=True)[1],)
+                return (centring.project(block, tile, {}, measure=True)[1],)
 
             self.known_energy = float(self.source.reduce(squares, Blocking())[0])
         return self.known_energy
+
+    def put(self, array: Array) -> Array:
+        """`array` at the working precision, where the kernels run."""
+        placed: Array = self.source.backend.put(array, self.dtype)
+        return placed
+
+    def put_factors(self, factors: Factors) -> Factors:
+        return self.source.backend.put_factors(factors, self.dtype)
 
     def in_double(self) -> "Data":
         return replace(self, dtype=DOUBLE, known_energy=None)
 
     def random_samples(self, count: int) -> "Data":
         """`count` of the samples, drawn with a fixed seed."""
-        drawn = np.random.default_rng(0).choice(self.shape[0], count, replace=False)
-        return Data(self.source.subset(np.sort(drawn)), self.dtype, self.mean)
-
-    def shift(self, tile: Tile) -> Array | None:
-        """The part of the mean that belongs to `tile`."""
-        if self._shift is None:
-            return None
-        if self.groups is None:
-            return self._shift[tile]
-        return np.asarray(self._shift[(slice(None), *tile[1:])][self.groups[tile[0]]])
-
-    def read(
-        self, block: Array, tile: Tile, factors: Factors, *, measure: bool = False
-    ) -> tuple[Array, float]:
-        """One block, centred and projected; see `kernels.project`."""
-        return kernels.project(block, factors, self.dtype, self.shift(tile), measure=measure)
+        return Data(self.source.random_samples(count), self.dtype, self.mean)
 
     def blocking(self, factors: Factors, whole: Shape = (), size: int = CACHE_ELEMENTS) -> Blocking:
         """Blocks that hold about `size` elements once the first of `factors` has shrunk them."""
@@ -82,44 +99,59 @@ class Data:
             shrink = length / rank
         return Blocking({*whole, *factors}, size, shrink)
 
-    def project(self, factors: Factors, out: Array | None = None) -> Array:
-        """The data contracted with `factors`, in `out` or in a new array."""
-        shape = kernels.projected_shape(self.shape, factors)
-        if out is None:
-            out = np.empty(shape, self.dtype)
-        if len(factors) == len(shape) > 1:
+    def projection(self, factors: Factors) -> Mapped:
+        """The data contracted with `factors`."""
+        if len(factors) == len(self.shape) > 1 and not self.is_small:
             # No axis is left to cut along, so go in two steps.
-            last = kernels.contraction_order(self.shape, factors)[-1]
+            last = self._last_to_contract(factors)
             rest = {axis: factor for axis, factor in factors.items() if axis != last}
-            return self.shrunk(rest).project({last: factors[last]}, out)
-        working = kernels.factors_as(factors, self.dtype)
-        return self.source.map(
-            lambda block, tile: self.read(block, tile, working)[0], self.blocking(factors), out
+            return self.shrunk(rest).projection({last: factors[last]})
+        centring, working = self.centring, self.put_factors(factors)
+        return Mapped(
+            self.source,
+            lambda block, tile: centring.project(block, tile, working)[0],
+            self.blocking(factors),
+            kernels.projected_shape(self.shape, factors),
+            self.dtype,
         )
+
+    def project(self, factors: Factors) -> Array:
+        return self.projection(factors).to_array()
 
     def shrunk(self, factors: Factors) -> "Data":
         """The projection as new data, kept within the memory budget."""
-        out = self.source.scratch(kernels.projected_shape(self.shape, factors), self.dtype)
-        return Data(Source(self.project(factors, out), self.source.memory), self.dtype)
+        if 0 in factors and len(factors) > 1 and not self.source.gives_whole(factors):
+            rest = {axis: factor for axis, factor in factors.items() if axis}
+            return self.shrunk(rest).shrunk({0: factors[0]})
+        return Data(self.projection(factors).kept(), self.dtype)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether one thread would take all of it as one block."""
+        return prod(self.shape) < min(2 * SMALLEST_SHARE, self.source.memory // 64)
+
+    def _last_to_contract(self, factors: Factors) -> int:
+        if not self.source.gives_whole((0,)):
+            return 0
+        return kernels.contraction_order(self.shape, factors)[-1]
 
     def residual(self, factors: Factors) -> float:
         """The squared distance to the projection on `factors`, measured directly."""
-        if len(factors) == len(self.shape) > 1:
+        if len(factors) == len(self.shape) > 1 and not self.is_small:
             # The parts that each mode loses in turn are orthogonal, so their energies add.
-            first = kernels.contraction_order(self.shape, factors)[0]
-            step = {first: factors[first]}
-            rest = {axis: factor for axis, factor in factors.items() if axis != first}
-            return self.residual(step) + self.shrunk(step).residual(rest)
-        down = kernels.factors_as(factors, self.dtype)
+            last = self._last_to_contract(factors)
+            rest = {axis: factor for axis, factor in factors.items() if axis != last}
+            return self.residual(rest) + self.shrunk(rest).residual({last: factors[last]})
+        centring, down = self.centring, self.put_factors(factors)
         up = kernels.transposed(down)
 
         def lost(block: Array, tile: Tile) -> tuple[float]:
-            values = self.read(block, tile, {})[0]
+            values = centring.project(block, tile, {})[0]
             difference = kernels.contract(kernels.contract(values, down), up)
             difference -= values
             return (kernels.sum_of_squares(difference),)
 
-        return float(self.source.reduce(lost, Blocking(factors))[0]) if factors else 0.0
+        return float(self.source.reduce(lost, Blocking(set(factors)))[0]) if factors else 0.0
 
     def can_subtract(self, difference: float) -> bool:
         """Whether a difference of energies is large enough to stand clear of rounding."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from multilinear.algebra import eigen
+from multilinear.algebra import krylov
 from multilinear.algebra.types import Array, Factors
 from multilinear.solvers.data import Data
 from multilinear.solvers.spectrum import SUBSPACE, Spectrum
@@ -59,7 +59,7 @@ def _gain_from_change(found: Spectrum, gram: Array, change: Array) -> float:
     kept, rank = found.vectors, len(found.values)
     if found.further is None:
         changed = gram + change
-        values = eigen.leading_eigenpairs(changed, rank, SUBSPACE.tolerance, kept)[0]
+        values = krylov.leading_eigenpairs(changed, rank, SUBSPACE.tolerance, kept)[0]
         return float(values[:rank].sum() - np.vdot(kept, changed @ kept))
     # Second-order perturbation, in the form that stays finite where eigenvalues tie.
     values, vectors = found.further

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from multilinear.algebra import eigen, kernels
-from multilinear.algebra.types import Array, Factors, Shape
+from multilinear.algebra.types import Array, Factors, Shape, Tile
 from multilinear.solvers.data import Data
 from multilinear.solvers.spectrum import EXACT, SUBSPACE, Accuracy, Keep, both_sides, leading
 from multilinear.solvers.unfolding import Unfolding
@@ -26,9 +26,9 @@ class Decomposition:
     def size(self) -> int:
         return self.core.size + sum(factor.size for factor in self.factors.values())
 
-    def to_array(self) -> Array:
-        expanding = kernels.factors_as(kernels.transposed(self.factors), self.core.dtype)
-        return kernels.contract(self.core, expanding)
+    def part(self, tile: Tile) -> Array:
+        """That part of the tensor that this stands for."""
+        return kernels.expand_part(self.core, self.factors, tile)
 
     def core_data(self, memory: int) -> Data:
         return Data(Source(self.core, memory), self.core.dtype)
@@ -88,7 +88,7 @@ def sequential(
         factors[axis], values[axis], lost = found.vectors, found.values, lost + found.discarded
         current = current.shrunk({axis: found.vectors})
     # Beyond the memory budget, the core lies on a temporary file.
-    core = current.source.array if keeps else data.project({})
+    core = current.source.on_host() if keeps else data.project({})
     if not data.can_subtract(max(lost, judged_against)):
         lost = data.residual({axis: u for axis, u in factors.items() if len(u) > u.shape[1]})
     return Decomposition(core, factors, lost, values)

@@ -6,13 +6,13 @@ from math import prod
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import namespace, to_host
 from multilinear.algebra.types import DOUBLE, Array, Shape, Tile
 from multilinear.solvers.data import Data, sample_axes
-from multilinear.solvers.survey import Survey, mean_sample
+from multilinear.solvers.survey import Survey, class_means
 from multilinear.solvers.unfolding import Unfolding
+from multilinear.sources.blocks import Blocking
 from multilinear.sources.progress import stage
-from multilinear.sources.source import Blocking
-from multilinear.sources.threads import run_map
 
 #: The most features whose scatter matrix is formed: 134 MB.
 WIDEST_SCATTER = 4096
@@ -87,13 +87,8 @@ def weighted(samples: Array, weights: Array) -> Array:
 
 def within_classes(data: Data, groups: Array) -> tuple[Data, Array]:
     """Uncentred `data` about each sample's class mean, and those means."""
-    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-    members = np.split(order, sizes.cumsum()[:-1])
     with stage("Finding class means"):
-        if len(members) == 1:
-            means = mean_sample(data.source)[None]
-        else:
-            means = np.stack(run_map(lambda rows: mean_sample(data.source.subset(rows)), members))
+        means = class_means(data.source, groups)
     return replace(data, mean=means, groups=groups, known_energy=None), means
 
 
@@ -103,9 +98,11 @@ def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Mome
         labels = np.zeros(surveyed.data.shape[0], int)
     classes, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
     within, means = within_classes(surveyed.data, groups)
+    centring = within.centring
 
     def squares(block: Array, tile: Tile) -> tuple[Array]:
-        return (np.square(within.read(block, tile, {})[0]).sum(axis=0, dtype=DOUBLE).ravel(),)
+        xp, values = namespace(block), centring.project(block, tile, {})[0]
+        return (to_host(xp.sum(values * values, axis=0, dtype=xp.float64)).ravel(),)
 
     with stage("Measuring scatter"):
         if axes:

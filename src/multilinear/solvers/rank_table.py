@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import namespace, to_host
 from multilinear.algebra.ranks import stored_numbers, truncation_errors
 from multilinear.algebra.types import DOUBLE, Array, Factors, Shape, Tile
 from multilinear.solvers.data import Data
@@ -62,13 +63,16 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: fl
         axis for axis, edges in ranks.items() if len(edges) < shape[axis] or axis not in bases
     ]
     uncut = tuple(axis for axis in range(len(shape)) if axis not in ranks)
-    working = kernels.factors_as(bases, data.dtype)
+    centring, working = data.centring, data.put_factors(bases)
+    bins = dict(data.source.backend.put_factors(bins, DOUBLE if uncut else data.dtype))
 
     def binned_energy(block: Array, tile: Tile) -> tuple[Array]:
-        squares = np.square(data.read(block, tile, working)[0])
+        xp = namespace(block)
+        squares = xp.square(centring.project(block, tile, working)[0])
         if uncut:
-            squares = squares.sum(axis=uncut, keepdims=True, dtype=DOUBLE)
-        return (kernels.contract(squares, {axis: bins[axis][tile[axis]] for axis in merged}),)
+            squares = xp.sum(squares, axis=uncut, keepdims=True, dtype=xp.float64)
+        binning = {axis: bins[axis][tile[axis], :] for axis in merged}
+        return (to_host(kernels.contract(squares, binning)),)
 
     energy = data.source.reduce(
         binned_energy,

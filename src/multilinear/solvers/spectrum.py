@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multilinear.algebra import eigen
-from multilinear.algebra.types import DOUBLE, SINGLE, Array
+from multilinear.algebra import eigen, krylov
+from multilinear.algebra.types import DOUBLE, SINGLE, Array, Shape
 from multilinear.errors import MultilinearError
 from multilinear.solvers.unfolding import Unfolding
+from multilinear.sources.memory import allocate, require_memory
+from multilinear.sources.pages import release_pages
 
 #: A float64 Gram matrix gives good directions for eigenvalues above this share of its largest.
 #: Cutting there leaks 1e-16 / sqrt(share) of the norm, so the finest requests cut higher.
@@ -21,6 +23,7 @@ NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
 ALWAYS_DIRECT = 128
 MAX_PASSES = 300
+_ASK_FOR_LESS = "Ask for fewer, or make the samples smaller with --size."
 
 
 @dataclass(frozen=True)
@@ -95,13 +98,15 @@ def both_sides(tall: Unfolding, keep: Keep, accuracy: Accuracy = EXACT) -> tuple
     # Centring takes one dimension from the samples.
     limit = max(1, tall.width - (tall.axes == (0,) and tall.data.mean is not None))
     reachable = keep if keep.rank is None else replace(keep, rank=min(keep.rank, limit))
+    size = 3 * (keep.rank or 1) * tall.height * tall.data.dtype.itemsize
+    require_memory(size, f"Finding {keep.rank} directions of {tall.height:,} values", _ASK_FOR_LESS)
     found, tall = _short_side(tall, reachable, accuracy, None)
     # Unit columns, so that a float32 Gram matrix of them cannot overflow or vanish.
     norms = np.sqrt(np.where(found.values > 0, found.values, 1))
     left = eigen.orthonormal(tall.times(found.vectors / norms))
     rank = keep.rank or len(norms)
     values = np.pad(found.values, (0, rank - len(norms)))
-    return replace(found, values=values), eigen.completed(left, rank)
+    return replace(found, values=values), krylov.completed(left, rank)
 
 
 def _short_side(
@@ -140,11 +145,13 @@ def _gram_is_cheaper(matrix: Unfolding, keep: Keep) -> bool:
 
 
 def _by_gram(matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None) -> Spectrum:
+    what = f"Solving for {keep.rank or 'that many'} directions of {matrix.width:,}"
+    require_memory(_gram_bytes(matrix), what, _ASK_FOR_LESS)
     gram, energy = matrix.gram()
     if keep.rank is None:
         values, vectors = eigen.all_eigenpairs(gram)
     else:
-        values, vectors = eigen.leading_eigenpairs(gram, keep.rank, accuracy.tolerance, start)
+        values, vectors = krylov.leading_eigenpairs(gram, keep.rank, accuracy.tolerance, start)
     if matrix.data.dtype == DOUBLE and _reaches_below(values, keep, energy, values[0]):
         if len(values) < len(gram):
             values, vectors = eigen.all_eigenpairs(gram)
@@ -202,9 +209,14 @@ def _by_iteration(
         images, energy = matrix.apply(vectors)
         return images
 
+    def columns(shape: Shape) -> krylov.Columns:
+        return krylov.Columns(
+            allocate(shape, DOUBLE, matrix.data.source.memory // 8), release_pages
+        )
+
     rank = keep.rank or 32
     while 8 * rank < matrix.width:
-        pairs = eigen.iterate_eigenpairs(
+        pairs = krylov.iterate_eigenpairs(
             apply,
             matrix.width,
             rank,
@@ -212,6 +224,7 @@ def _by_iteration(
             start,
             max_steps=MAX_PASSES,
             rounding=float(np.finfo(matrix.data.dtype).eps),
+            columns=columns,
         )
         if pairs is None:
             return None

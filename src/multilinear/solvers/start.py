@@ -12,6 +12,9 @@ from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
 from multilinear.sources.source import Source
 
+#: Where whole samples must be read for their fibres, this many vary enough to start from.
+VARIED_SAMPLES = 48
+
 
 def identity_start(data: Data, ranks: Mapping[int, int]) -> dict[int, Array]:
     """The published start: the first columns of the identity."""
@@ -35,6 +38,11 @@ def sampled_fibres(data: Data, axis: int, count: int) -> Unfolding:
     count = min(count, max(16, data.source.cache_bytes // (8 * data.shape[axis])))
     if prod(others) <= 2 * count:
         return Unfolding(data, (axis,))
+    if not data.source.picks_fibres:
+        each = prod(others[1:])
+        samples = max(-(-count // each), min(VARIED_SAMPLES, max(4, 10 * count // each)))
+        is_few = axis > 0 and 2 * samples < data.shape[0]
+        return Unfolding(data.random_samples(samples) if is_few else data, (axis,))
     drawn = np.sort(np.random.default_rng(0).integers(prod(others), size=count))
     positions = np.unravel_index(drawn, others)
     rows = data.source.fibres(axis, positions)

@@ -1,20 +1,24 @@
 """The first look at a source: are its values usable, at what precision, around what mean?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
+from math import isfinite, prod
 
 import numpy as np
 
 from multilinear.algebra import kernels
-from multilinear.algebra.tiles import CACHE_ELEMENTS
+from multilinear.algebra.backend import namespace, take, to_host
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Tile
 from multilinear.errors import MultilinearError
-from multilinear.solvers.data import Data, sample_axes
+from multilinear.solvers.data import Data
+from multilinear.sources.blocks import Blocking, Patch, Span, Terms
 from multilinear.sources.progress import stage
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.source import Source
 
 #: Largest magnitudes between which squares, and their sums, keep full precision.
 SAFE_MAGNITUDES = {SINGLE: (1e-10, 1e12), DOUBLE: (1e-70, 1e70)}
+#: Summing by a product costs as many operations per element as there are sums.
+CLASSES_AT_ONCE = 24
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,15 @@ class Survey:
 
 def survey(source: Source, *, center: bool = False, max_error: float | None = None) -> Survey:
     """Check the values, choose the precision and, if asked, find the mean sample."""
-    dtype = DOUBLE if needs_double(max_error) else kernels.working_dtype(source.dtype)
+    source = source.held()
+    dtype = source.backend.trusted(kernels.working_dtype(source.dtype))
+    dtype = DOUBLE if needs_double(max_error) else dtype
     is_image = source.dtype.kind == "u" and source.dtype.itemsize <= 2
     low, high, mean = 0.0, 0.0, None
     if center or not is_image:
         with stage("Checking values"):
-            low, high, mean = _scan(source, extremes=not is_image, center=center)
+            span, mean = _scan(source, extremes=not is_image, center=center)
+        low, high = span.low, span.high
     if is_image:
         low, high = 0.0, float(np.iinfo(source.dtype).max)
     return Survey(Data(source, _safe_dtype(dtype, max(-low, high)), mean), low, high)
@@ -53,8 +60,10 @@ def needs_double(max_error: float | None) -> bool:
 
 def require_finite(block: Array, tile: Tile) -> None:
     """Raise, with the position in the whole array, if `block` holds NaN or infinity."""
-    if block.dtype.kind != "f" or np.isfinite(block).all():
+    xp = namespace(block)
+    if not xp.isdtype(block.dtype, "real floating") or xp.all(xp.isfinite(block)):
         return
+    block = to_host(block)
     local = np.unravel_index(np.argmin(np.isfinite(block)), block.shape)
     position = tuple(int(index + (cut.start or 0)) for index, cut in zip(local, tile, strict=True))
     kind = "NaN" if np.isnan(block[local]) else "infinity"
@@ -74,42 +83,71 @@ def _safe_dtype(dtype: DType, largest: float) -> DType:
     )
 
 
-def mean_sample(source: Source) -> Array:
-    """The float64 mean over axis 0, of values that are known to be finite."""
-    return np.asarray(_scan(source, extremes=False, center=True)[2])
+def class_means(source: Source, groups: Array) -> Array:
+    """The float64 mean of each group's samples, which are known to be finite, in one pass."""
+    counts = np.bincount(groups)
+    shape, sums_of = (len(counts), *source.shape[1:]), _weighted_sums(source)
+
+    def sums(block: Array, tile: Tile) -> tuple[Patch]:
+        present, members = np.unique(groups[tile[0]], return_inverse=True)
+        parts = []
+        for first in range(0, len(present), CLASSES_AT_ONCE):
+            classes = np.arange(first, min(first + CLASSES_AT_ONCE, len(present)))
+            rows = np.flatnonzero((members >= first) & (members <= classes[-1]))
+            part = block if len(rows) == len(members) else take(block, rows, 0)
+            parts.append(sums_of(part, members[rows, None] == classes))
+        return (Patch(shape, (present, *tile[1:]), np.concatenate(parts)),)
+
+    means: Array = source.reduce(sums, _summing(source))[0]
+    means /= counts.reshape(-1, *[1] * (means.ndim - 1))
+    return means
 
 
-def _scan(source: Source, *, extremes: bool, center: bool) -> tuple[float, float, Array | None]:
-    """The least value, the greatest and the mean sample, as far as asked for, in one pass."""
-    count, *sample_shape = source.shape
-    width = prod(sample_shape)
-    # Float32 adds up to 65,000 bytes exactly.
-    dtype = SINGLE if source.dtype.itemsize == 1 else DOUBLE
-    lows, highs = [], []
+def _weighted_sums(source: Source) -> Callable[[Array, Array], Array]:
+    """(samples, one column of zeros and ones per sum) -> the sums."""
+    backend = source.backend
+    is_bytes = source.dtype.itemsize == 1 and backend.trusted(SINGLE) == SINGLE
 
-    def look(block: Array, tile: Tile) -> tuple[Array, ...]:
-        if extremes:
-            low, high = float(block.min()), float(block.max())
-            if not np.isfinite(high - low):
-                require_finite(block, tile)
-            lows.append(low)
-            highs.append(high)
+    def sums(block: Array, weights: Array) -> Array:
+        # Float32 adds up to 65,000 bytes exactly.
+        dtype = SINGLE if is_bytes and len(weights) <= 65_000 else DOUBLE
+        found: Array = to_host(
+            kernels.project(block, {0: backend.put(weights, dtype)}, dtype, None)[0]
+        )
+        return found
+
+    return sums
+
+
+def _summing(source: Source) -> Blocking:
+    """Enough samples that adding their sum to the total is a minor cost."""
+    return Blocking(shrink=8 if prod(source.shape[1:]) > 4096 else 1, samples=32)
+
+
+def _scan(source: Source, *, extremes: bool, center: bool) -> tuple[Span, Array | None]:
+    """The least and greatest value and the mean sample, as far as asked for, in one pass."""
+    count, sample_shape, sums_of = source.shape[0], source.shape[1:], _weighted_sums(source)
+
+    def look(block: Array, tile: Tile) -> Terms:
+        span = _span(block, tile) if extremes else Span(0.0, 0.0)
         if not center:
-            return ()
-        sums = np.empty(sample_shape, dtype)
-        for part, piece in kernels.cast_pieces(block, dtype, None, (0,)):
-            column_sums = np.ones(len(piece), dtype) @ piece.reshape(len(piece), -1)
-            sums[part[1:]] = column_sums.reshape(piece.shape[1:])
-        return (sums,)
+            return (span,)
+        return span, Patch(sample_shape, tile[1:], sums_of(block, np.ones((block.shape[0], 1)))[0])
 
-    blocking = Blocking()
-    if center:
-        # Enough samples that adding their sum to the total is a minor cost.
-        size = min(max(CACHE_ELEMENTS, 32 * width), 60_000 * width)
-        blocking = Blocking(sample_axes(source.shape), max(1, size // 8), shrink=8)
-    totals, mean = source.reduce(look, blocking), None
-    if center:
-        # Laid out like the samples, so that subtracting it reads both in order.
-        mean = np.empty_like(source.array[0], DOUBLE, subok=False)
-        np.divide(totals[0], count, out=mean)
-    return min(lows, default=0.0), max(highs, default=0.0), mean
+    span, *sums = source.reduce(look, _summing(source) if center else Blocking())
+    if not center:
+        return span, None
+    # Laid out like the samples, so that subtracting it reads both in order.
+    like = source.array[0] if isinstance(source.array, np.ndarray) else sums[0]
+    return span, np.divide(sums[0], count, out=np.empty_like(like, DOUBLE, subok=False))
+
+
+def _span(block: Array, tile: Tile) -> Span:
+    if (xp := namespace(block)) is np:
+        span = Span(float(block.min()), float(block.max()))
+    else:  # Not every library orders booleans and wide unsigned integers.
+        values = block if xp.isdtype(block.dtype, "real floating") else kernels.cast(block, DOUBLE)
+        span = Span(float(xp.min(values)), float(xp.max(values)))
+    if not isfinite(span.high - span.low):
+        require_finite(block, tile)
+    return span

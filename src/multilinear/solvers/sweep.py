@@ -122,7 +122,7 @@ def sweep_once(
         if finished and position < len(axes) - 1 and _fits_cache(data, finished):
             data, unapplied = data.shrunk(finished), axes[position:]
         others = {other: factors[other] for other in unapplied if other != axis}
-        if 0 in factors and others:
+        if 0 in factors and others and not data.is_small:
             # With the samples projected too, no axis is left to sum blocks over.
             matrix = Unfolding(data.shrunk(others), (axis,))
         else:

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
 from multilinear.algebra import kernels
+from multilinear.algebra.backend import reshape, sliced, to_host
 from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import DOUBLE, Array, Factors, Shape, Tile
 from multilinear.solvers.data import Data
-from multilinear.sources.source import Blocking
+from multilinear.sources.blocks import Blocking, Kernel
 
 #: Rows per block that make adding the block's Gram matrix to the sum a minor cost.
 GRAM_ROWS = 2048
+#: A product with longer rows than this is summed from squarer blocks, of so many samples.
+LONGEST_ROW, SAMPLES_PER_PRODUCT = 4096, 512
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Unfolding:
     axes: Shape
     factors: Factors = field(default_factory=dict)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return prod(self._shape[axis] for axis in self.axes)
 
@@ -35,7 +39,7 @@ class Unfolding:
     def height(self) -> int:
         return prod(self._shape) // self.width
 
-    @property
+    @cached_property
     def _shape(self) -> Shape:
         return kernels.projected_shape(self.data.shape, self.factors)
 
@@ -51,57 +55,74 @@ class Unfolding:
 
     def gram(self, basis: Array | None = None) -> tuple[Array, float]:
         """TᵀT, or (T basis)ᵀ(T basis), and the energy of T."""
-        rotation = None if basis is None else basis.astype(self.data.dtype)
+        rotation = None if basis is None else self.data.put(basis)
 
         def symmetric_product(rows: Array) -> Array:
             if rotation is not None:
                 rows = rows @ rotation
-            return np.asarray(rows.T @ rows)
+            return rows.T @ rows
 
         return self._sum(symmetric_product, self.width)
 
     def apply(self, vectors: Array) -> tuple[Array, float]:
-        """TᵀT `vectors`, in one pass and without TᵀT, and the energy of T."""
-        working = vectors.astype(self.data.dtype)
+        """TᵀT `vectors`, without TᵀT, and the energy of T."""
+        if not self.factors and not self.data.source.gives_whole(self.axes):
+            # Two passes in the order of storage cost less than one across it.
+            return self.transposed().times(self.times(vectors)).astype(DOUBLE), self.data.energy
+        working = self.data.put(vectors)
         return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])
 
     def times(self, vectors: Array) -> Array:
         """T `vectors`. No row axis may be projected."""
-        data, count = self.data, vectors.shape[1]
-        factors, working = kernels.factors_as(self.factors, data.dtype), vectors.astype(data.dtype)
-        out = np.empty((*(data.shape[axis] for axis in self._row_axes), count), data.dtype)
+        data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
+        rows_of = self._rows(measure=False)
+        working = reshape(data.put(vectors), *(self._shape[axis] for axis in axes), count)
+        out = np.zeros((*(data.shape[axis] for axis in row_axes), count), data.dtype)
 
-        def store(block: Array, tile: Tile) -> None:
-            target = out[tuple(tile[axis] for axis in self._row_axes)]
-            target[...] = (self._rows(block, tile, factors)[0] @ working).reshape(target.shape)
+        def product(block: Array, tile: Tile) -> tuple[Tile, Array]:
+            part = reshape(sliced(working, tuple(tile[axis] for axis in axes)), -1, count)
+            return tuple(tile[axis] for axis in row_axes), to_host(rows_of(block, tile)[0] @ part)
 
-        data.source.scan(store, self._blocking(count))
+        def add(result: tuple[Tile, Array]) -> None:
+            target = out[result[0]]
+            target += result[1].reshape(target.shape)
+
+        blocking = self._blocking(count)
+        if not self.factors and self.width > LONGEST_ROW:
+            blocking = Blocking(size=2 * CACHE_ELEMENTS, samples=SAMPLES_PER_PRODUCT)
+        data.source.scan(product, blocking, add)
         return out.reshape(-1, count)
 
-    def _rows(
-        self, block: Array, tile: Tile, factors: Factors, *, measure: bool = False
-    ) -> tuple[Array, float]:
-        data = self.data
-        if not factors:
-            return kernels.as_matrix(block, self.axes, data.dtype, data.shift(tile)), 0.0
-        projected, energy = data.read(block, tile, factors, measure=measure)
-        return kernels.as_matrix(projected, self.axes, data.dtype), energy
+    def _rows(self, *, measure: bool) -> Kernel[tuple[Array, float]]:
+        """A block's rows of T and, if `measure`, its energy before any projection."""
+        centring, axes, factors = self.data.centring, self.axes, self.data.put_factors(self.factors)
+
+        def rows(block: Array, tile: Tile) -> tuple[Array, float]:
+            if not factors:
+                matrix = centring.as_matrix(block, tile, axes)
+                return matrix, kernels.sum_of_squares(matrix) if measure else 0.0
+            projected, energy = centring.project(block, tile, factors, measure=measure)
+            return kernels.as_matrix(projected, axes, centring.dtype), energy
+
+        return rows
 
     def _blocking(self, columns: int) -> Blocking:
         size = max(CACHE_ELEMENTS, self.width * min(GRAM_ROWS, 4 * columns))
         blocking = self.data.blocking(self.factors, self.axes, size)
-        return replace(blocking, fixed_bytes=self.width * columns * DOUBLE.itemsize)
+        fixed_bytes = self.width * columns * DOUBLE.itemsize
+        return Blocking(blocking.whole, size, blocking.shrink, fixed_bytes)
 
     def _sum(self, product: Callable[[Array], Array], columns: int) -> tuple[Array, float]:
-        data = self.data
-        factors, measure = kernels.factors_as(self.factors, data.dtype), data.known_energy is None
+        data, is_projected = self.data, bool(self.factors)
+        measure = data.known_energy is None
+        rows_of = self._rows(measure=measure)
 
         def terms(block: Array, tile: Tile) -> tuple[Array, float, float]:
-            rows, before = self._rows(block, tile, factors, measure=measure)
-            after = kernels.sum_of_squares(rows) if factors or measure else 0.0
-            return product(rows), after, before if factors else after
+            rows, before = rows_of(block, tile)
+            after = kernels.sum_of_squares(rows) if is_projected else before
+            return to_host(product(rows)), after, before
 
         total, energy, data_energy = data.source.reduce(terms, self._blocking(columns))
         if measure:
-            data.known_energy = float(data_energy)
-        return total, float(energy) if factors else data.energy
+            data.known_energy = data_energy
+        return total, energy if is_projected else data.energy

@@ -1,11 +1,11 @@
-"""The memory budget, and the arrays that spill to disk beyond it."""
+"""The memory budget, the machine's limits, and the arrays that spill to disk."""
 
-import mmap
 import os
 import re
 import shutil
 import tempfile
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +16,7 @@ DEFAULT_MEMORY = 10**9
 SMALLEST_MEMORY = 10**6
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def parse_memory(memory: int | str | None) -> int:
@@ -34,6 +35,38 @@ def parse_memory(memory: int | str | None) -> int:
     )
 
 
+def amount(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+
+
+def free_memory() -> int:
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    return min(free, int(limit)) if limit.isdigit() else free
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse now what the system would otherwise kill later. Small needs are not looked into."""
+    if size > 200e6 and size > (free := free_memory()):
+        raise MultilinearError(
+            f"{what} would take {amount(size)} of memory, and {amount(free)} is free. {remedy}"
+        )
+
+
+def require_disk(folder: str | os.PathLike[str], size: float, what: str, remedy: str) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise MultilinearError(
+            f"{what} would take {amount(size)} in {folder}, and {amount(free)} is free. {remedy}"
+        )
+
+
+def require_temporary(size: float) -> None:
+    remedy = "Name a larger disk with --temp-dir (TMPDIR in Python), or raise --memory."
+    require_disk(tempfile.gettempdir(), size, "A temporary file", remedy)
+
+
 def allocate(shape: Shape, dtype: DType, limit: int) -> Array:
     """An uninitialised array: in memory up to `limit` bytes, else on a temporary file.
 
@@ -41,13 +74,9 @@ def allocate(shape: Shape, dtype: DType, limit: int) -> Array:
     """
     size = prod(shape) * dtype.itemsize
     if size <= limit:
+        require_memory(size, "The working data", "Lower --memory, and it will go to disk.")
         return np.empty(shape, dtype)
-    folder = tempfile.gettempdir()
-    if size > (free := shutil.disk_usage(folder).free):
-        raise MultilinearError(
-            f"This needs a temporary file of {size / 1e6:,.0f} MB, and {folder} has "
-            f"{free / 1e6:,.0f} MB free. Point TMPDIR at a larger disk, or raise --memory."
-        )
+    require_temporary(size)
     with tempfile.TemporaryFile() as file:
         reserve(file.fileno(), size)
         return np.memmap(file, dtype, "r+", shape=shape)
@@ -57,21 +86,3 @@ def reserve(descriptor: int, size: int) -> None:
     """Claim a file's blocks now: a full disk under a mapped write kills the process."""
     if hasattr(os, "posix_fallocate"):
         os.posix_fallocate(descriptor, 0, size)
-
-
-def shared_mapping(array: Array) -> mmap.mmap | None:
-    """The file mapping under `array`, if the file holds all that the array does."""
-    owner: object = array
-    while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    # A copy-on-write map holds its changes nowhere else.
-    shared = isinstance(owner, np.memmap) and owner.mode != "c"
-    mapping = getattr(owner, "base", None)
-    return mapping if shared and isinstance(mapping, mmap.mmap) else None
-
-
-def release_pages(array: Array) -> None:
-    """Drop a memory map's pages from this process. The file, and so the array, is unchanged."""
-    mapping = shared_mapping(array)
-    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
-        mapping.madvise(mmap.MADV_DONTNEED)

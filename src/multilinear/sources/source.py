@@ -1,183 +1,276 @@
-"""A source hands out blocks of an array to kernels. No solver knows where the array lives."""
+"""A source hands out blocks of an array to kernels. No solver knows where the array lives.
+
+This one is for NumPy arrays and memory maps. Its subclasses change how blocks are fetched and
+where kernels run.
+"""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from multilinear.algebra.tiles import CACHE_ELEMENTS, tiles
-from multilinear.algebra.types import DOUBLE, Array, DType, Shape, Tile
-from multilinear.errors import MultilinearError
-from multilinear.sources.memory import (
-    DEFAULT_MEMORY,
-    allocate,
-    parse_memory,
-    release_pages,
-    shared_mapping,
-)
-from multilinear.sources.threads import own_cores, run_all
+from multilinear.algebra.backend import HOST, Backend, reshape
+from multilinear.algebra.tiles import shape_of, tiles
+from multilinear.algebra.types import Array, DType, Shape, Tile
+from multilinear.sources import pages
+from multilinear.sources.blocks import Blocking, Kernel, Result, Sums, Terms, placed
+from multilinear.sources.memory import DEFAULT_MEMORY, allocate, parse_memory, require_memory
+from multilinear.sources.threads import own_cores, read_ahead, run_all
 
-Result = TypeVar("Result")
-
-#: Handing a block to another thread costs more than this many elements take to process.
-SMALLEST_SHARE = 1 << 16
-#: A kernel's temporaries, in bytes per element that it works on.
-WORK_BYTES = 24
+Reader = Callable[[Tile], Array]
+#: Data that is not in memory is fetched in parts of at most this many bytes.
+LARGEST_PART = 128_000_000
+#: Reading a file in shorter runs than this is mostly seeking.
+SHORTEST_RUN = 16_384
 
 
-@dataclass(frozen=True)
-class Blocking:
-    """How a kernel wants its blocks.
+@dataclass
+class Journal:
+    """What a source and its subsets share."""
 
-    `whole` lists the axes that it must see entire. `size` is the number of elements that it
-    would like to work on at a time. `shrink` is how many stored elements each of those comes
-    from, and `fixed_bytes` is what one call needs whatever its block.
-    """
-
-    whole: Collection[int] = ()
-    size: int = CACHE_ELEMENTS
-    shrink: float = 1
-    fixed_bytes: int = 0
+    elements_read: int = 0
+    #: The same data in a form that some pass needed, to be used by later ones.
+    copy: Any = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """An array or memory map, read in blocks by several threads within `memory` bytes."""
 
-    array: Array
+    array: Any
     memory: int = DEFAULT_MEMORY
     #: The indices along axis 0 that belong to this source; None means all of them.
     chosen: Array | None = None
+    journal: Journal = field(default_factory=Journal)
+
+    #: Whether `fibres` can fetch scattered fibres without reading the samples around them.
+    picks_fibres: ClassVar[bool] = True
+    #: Whether kernels run in other processes.
+    is_remote: ClassVar[bool] = False
 
     @property
     def shape(self) -> Shape:
-        rows = self.array if self.chosen is None else self.chosen
-        return (len(rows), *self.array.shape[1:])
+        shape = tuple(self.array.shape)
+        return shape if self.chosen is None else (len(self.chosen), *shape[1:])
 
     @property
     def dtype(self) -> DType:
-        return self.array.dtype
+        dtype: DType = self.array.dtype
+        return dtype
+
+    @property
+    def backend(self) -> Backend:
+        """Where kernels get their blocks, and so need their own arrays."""
+        return HOST
 
     @property
     def cache_bytes(self) -> int:
         """The most that a solver should hold of data that it could also recompute."""
         return min(100_000_000, self.memory // 4)
 
-    def within(self, memory: int | str | None) -> "Source":
-        """The same data under another budget, if one is given."""
-        return self if memory is None else replace(self, memory=parse_memory(memory))
+    @property
+    def passes(self) -> float:
+        """How many times over the data has been read."""
+        return round(self.journal.elements_read / prod(self.shape), 2)
+
+    def within(self, memory: int | str | None) -> Self:
+        """The same data for a new job, under another budget if one is given."""
+        budget = self.memory if memory is None else parse_memory(memory)
+        return replace(self, memory=budget, journal=Journal())
+
+    def held(self) -> "Source":
+        """The same data, brought as close to the kernels as fits, for a job of several passes."""
+        return self
+
+    def subset(self, indices: Array) -> Self:
+        """The samples at `indices`, still unread."""
+        return replace(self, chosen=indices if self.chosen is None else self.chosen[indices])
+
+    def random_samples(self, count: int) -> Self:
+        """`count` of the samples, drawn with a fixed seed."""
+        pool = self._cheap_to_draw(count)
+        return self.subset(np.sort(np.random.default_rng(0).choice(pool, count, replace=False)))
+
+    def gives_whole(self, axes: Collection[int]) -> bool:
+        """Whether blocks that span `axes` come at about the cost of any others."""
+        return (
+            self._is_resident or 0 not in axes or self.shape[0] * SHORTEST_RUN <= self._part_bytes
+        )
+
+    def fibres(self, axis: int, positions: Sequence[Array]) -> Array:
+        """One row per fibre along `axis`; `positions` holds their indices on the other axes."""
+        first = positions[0] if self.chosen is None else self.chosen[positions[0]]
+        return self._gather(np.moveaxis(self.array, axis, -1), [first, *positions[1:]])
+
+    # Passes
+
+    def scan(
+        self,
+        kernel: Kernel[Result],
+        blocking: Blocking,
+        consume: Callable[[Result], None] = lambda _: None,
+    ) -> None:
+        """Call `kernel(block, tile)` on every block, and `consume` on the results in order."""
+        if self._is_resident:
+            self._scan_blocks(kernel, blocking, consume)
+        else:
+
+            def process(box: Tile, part: Array) -> None:
+                self._holding(part)._scan_blocks(placed(kernel, box), blocking, consume)
+                pages.release_pages(part)
+
+            with own_cores():
+                read_ahead(*self.parts(blocking.whole), process)
+        self.journal.elements_read += prod(self.shape)
+
+    def reduce(self, kernel: Kernel[Terms], blocking: Blocking) -> Sums:
+        """The float64 sums, over the blocks, of each term that `kernel` returns."""
+        sums = Sums()
+        self.scan(kernel, blocking, sums.add)
+        return sums
+
+    def deliver(
+        self,
+        kernel: Kernel[Result],
+        blocking: Blocking,
+        store: Callable[[Result, Tile], None],
+        *,
+        in_turn: bool = False,
+    ) -> None:
+        """Call `store(result, tile)` in this process: from several threads, unless `in_turn`."""
+        if in_turn or self.is_remote:
+            self.scan(
+                lambda block, tile: (kernel(block, tile), tile), blocking, lambda r: store(*r)
+            )
+        else:
+            self.scan(lambda block, tile: store(kernel(block, tile), tile), blocking)
+
+    def map(self, kernel: Kernel[Array], blocking: Blocking, out: Array) -> Array:
+        """Fill `out` with each block's result. Axes that are cut must lead to the same axes.
+
+        `out` may also be an HDF5 or Zarr array.
+        """
+
+        def store(result: Array, tile: Tile) -> None:
+            self.write(out, tile[: out.ndim], result)
+
+        # Neighbouring blocks may share one of an HDF5 or Zarr array's chunks.
+        self.deliver(kernel, blocking, store, in_turn=not isinstance(out, np.ndarray))
+        return out
+
+    def native(self, result: "Mapped") -> Any:
+        """`result` as the kind of array that this source was made from."""
+        return result.to_array()
+
+    def keep(self, result: "Mapped") -> "Source":
+        """`result` as a source, stored near this one and within the budget."""
+        return Source(result.into(self.scratch(result.shape, result.dtype)), self.memory)
+
+    # Arrays on this machine
 
     def copy_to(self, out: Array) -> Array:
-        return self.map(lambda block, _: block, Blocking(), out) if out.size else out
+        return self.unchanged().into(out) if out.size else out
+
+    def unchanged(self) -> "Mapped":
+        return Mapped(self, lambda block, _: block, Blocking(), self.shape, self.dtype)
 
     def to_array(self) -> Array:
         """A C-ordered copy in memory."""
-        return self.copy_to(np.empty(self.shape, self.dtype))
+        return self.unchanged().to_array()
 
-    def subset(self, indices: Array) -> "Source":
-        """The samples at `indices`, still unread."""
-        return replace(self, chosen=indices if self.chosen is None else self.chosen[indices])
+    def on_host(self) -> Array:
+        """The data as a NumPy array or, beyond the budget, a memory map. It may be no copy."""
+        if isinstance(self.array, np.ndarray) and self.chosen is None:
+            return self.array
+        return self.copy_to(self.scratch(self.shape, self.dtype))
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         """Room for an intermediate result, on disk if the budget demands it."""
         return allocate(shape, dtype, self.memory // 4)
 
-    def scan(
-        self,
-        kernel: Callable[[Array, Tile], Result],
-        blocking: Blocking,
-        consume: Callable[[Result], None] = lambda _: None,
-    ) -> None:
-        """Call `kernel(block, tile)` on every block, and `consume` on the results in order."""
+    def write(self, out: Any, tile: Tile, values: Array) -> None:
+        """`out[tile] = values`, keeping a large memory map's pages within the budget."""
+        values = reshape(values, *shape_of(tile, out.shape))
+        if self._is_over_budget(out):
+            pages.copy_sparingly(values, out[tile], self.memory // 16)
+        else:
+            out[tile] = values
 
-        def work(tile: Tile) -> Result:
-            if self.chosen is None:
-                block = self.array[tile]
-            else:
-                block = self._gather(self.array[(slice(None), *tile[1:])], [self.chosen[tile[0]]])
-            result = kernel(block, tile)
-            self.release(self.array)
-            return result
+    # Fetching
 
-        with own_cores() as cores:
-            plan, workers = self._plan(blocking, cores)
-            run_all(work, plan, consume, workers)
+    def parts(self, whole: Collection[int]) -> tuple[list[Tile], Reader]:
+        """Boxes that cover the data and never cut `whole`, and the function that fetches one."""
+        return tiles(self.shape, whole, self._part_bytes // self.dtype.itemsize), self.read
 
-    def reduce(
-        self, kernel: Callable[[Array, Tile], Sequence[Array | float]], blocking: Blocking
-    ) -> list[Any]:
-        """The float64 sums, over the blocks, of each term that `kernel` returns."""
-        sums: list[Any] = []
-
-        def add(terms: Sequence[Array | float]) -> None:
-            if not sums:
-                sums.extend(np.array(term, DOUBLE) for term in terms)
-                return
-            for total, term in zip(sums, terms, strict=True):
-                total += term
-
-        self.scan(kernel, blocking, add)
-        return sums
-
-    def map(self, kernel: Callable[[Array, Tile], Array], blocking: Blocking, out: Array) -> Array:
-        """Fill `out` with each block's result. Axes that are cut must lead to the same axes."""
-
-        def store(block: Array, tile: Tile) -> None:
-            target = out[tile[: out.ndim]]
-            target[...] = kernel(block, tile).reshape(target.shape)
-            self.release(out)
-
-        self.scan(store, blocking)
-        return out
-
-    def fibres(self, axis: int, positions: Sequence[Array]) -> Array:
-        """One row per fibre along `axis`; `positions` holds their indices on the other axes."""
+    def read(self, box: Tile) -> Array:
+        """`array[box]`, in memory."""
         if self.chosen is not None:
-            positions = [self.chosen[positions[0]], *positions[1:]]
-        return self._gather(np.moveaxis(self.array, axis, -1), positions)
-
-    def _gather(self, view: Array, positions: Sequence[Array]) -> Array:
+            return self._gather(self.array[(slice(None), *box[1:])], [self.chosen[box[0]]])
+        view: Array = self.array[box]
         if not self._is_over_budget(self.array):
-            return np.asarray(view[tuple(positions)])
-        # A scattered read can map in 2 MB around itself, so let go of the pages often.
-        parts, step = [], max(1, self.memory // 32_000_000)
-        for start in range(0, len(positions[0]), step):
-            parts.append(view[tuple(index[start : start + step] for index in positions)])
-            release_pages(self.array)
-        return np.concatenate(parts)
+            return view
+        if pages.extent(view) <= 1.5 * view.nbytes:
+            return pages.load_pages(view)
+        part = np.empty_like(view, subok=False)
+        pages.copy_sparingly(view, part, self.memory // 16)
+        return part
 
-    def release(self, array: Array) -> None:
-        """Give back the resident pages of `array` if it is a memory map beyond the budget."""
-        if self._is_over_budget(array):
-            release_pages(array)
+    @property
+    def _is_resident(self) -> bool:
+        return not self._is_over_budget(self.array)
 
-    def _is_over_budget(self, array: Array) -> bool:
-        return array.nbytes > self.memory // 4 and shared_mapping(array) is not None
+    @property
+    def _part_bytes(self) -> int:
+        return min(LARGEST_PART, self.memory // 6)
 
-    def _plan(self, blocking: Blocking, cores: int) -> tuple[list[Tile], int]:
-        total = prod(self.shape)
-        # Past 250 MB, more room buys no speed.
-        room = min(self.memory // 2, max(250_000_000, 4 * blocking.fixed_bytes))
-        element_bytes = WORK_BYTES / blocking.shrink + self.dtype.itemsize
-        smallest = max(prod(self.shape[axis] for axis in blocking.whole), SMALLEST_SHARE)
-        affordable = room // int(smallest * element_bytes + blocking.fixed_bytes)
-        workers = max(1, min(cores, affordable, total // SMALLEST_SHARE))
-        share = max(room / workers - blocking.fixed_bytes, room / workers / 2)
-        size = max(1, int(min(blocking.size * blocking.shrink, share / element_bytes)))
-        count = workers * -(-total // (size * workers))
-        return tiles(self.shape, blocking.whole, -(-total // count)), workers
+    def _holding(self, part: Array) -> "Source":
+        return Source(part, self.memory)
+
+    def _cheap_to_draw(self, count: int) -> Array | int:
+        return self.shape[0]
+
+    def _scan_blocks(
+        self, kernel: Kernel[Result], blocking: Blocking, consume: Callable[[Result], None]
+    ) -> None:
+        read = self.array.__getitem__ if self.chosen is None else self.read
+        with own_cores() as cores:
+            plan, workers = blocking.plan(self.shape, self.dtype.itemsize, self.memory, cores)
+            run_all(lambda tile: kernel(read(tile), tile), plan, consume, workers)
+
+    def _gather(self, view: Array, positions: list[Array]) -> Array:
+        if self._is_over_budget(self.array):
+            return pages.gather_sparingly(view, positions, self.memory // 16)
+        return np.asarray(view[tuple(positions)])
+
+    def _is_over_budget(self, array: Any) -> bool:
+        is_large = isinstance(array, np.ndarray) and array.nbytes > self.memory // 4
+        return is_large and pages.shared_mapping(array) is not None
 
 
-def array_source(data: ArrayLike, memory: int = DEFAULT_MEMORY) -> Source:
-    """Wrap real numbers, without copying or converting them."""
-    if np.ma.is_masked(data):
-        raise MultilinearError("The array has masked entries. Fill them, or pass them as a mask.")
-    array = np.asarray(data)
-    if array.dtype.kind not in "biuf":
-        raise MultilinearError(f"Expected real numbers, got an array of {array.dtype}.")
-    if array.ndim == 0 or array.size == 0:
-        raise MultilinearError(f"Expected an array with data in it, got shape {array.shape}.")
-    return Source(array, memory)
+@dataclass(frozen=True, eq=False)
+class Mapped:
+    """An array that a kernel gives a block at a time. Nothing is computed until it has a home."""
+
+    source: Source
+    kernel: Kernel[Array]
+    blocking: Blocking
+    shape: Shape
+    dtype: DType
+
+    def into(self, out: Array) -> Array:
+        return self.source.map(self.kernel, self.blocking, out)
+
+    def to_array(self) -> Array:
+        """In memory, as a NumPy array."""
+        size = prod(self.shape) * self.dtype.itemsize
+        require_memory(size, "The result", "Pass out='NAME.npy' to write it to disk instead.")
+        return self.into(np.empty(self.shape, self.dtype))
+
+    def native(self) -> Any:
+        """A lazy array for Dask's, one on the same device for PyTorch's, and else NumPy's."""
+        return self.source.native(self)
+
+    def kept(self) -> Source:
+        return self.source.keep(self)

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from multilinear.sources.progress import ticker
+from multilinear.sources.progress import quiet, ticker
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -72,6 +72,18 @@ def own_cores() -> Iterator[int]:
                 _set_blas_threads(_cores.blas_counts)
 
 
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Keep all that is inside on this thread, for one that is among a pool's already."""
+    was_busy, _cores.local.busy = getattr(_cores.local, "busy", False), True
+    try:
+        with own_cores():
+            _set_blas_threads(repeat(1))  # MKL and OpenMP builds keep a count per thread.
+            yield
+    finally:
+        _cores.local.busy = was_busy
+
+
 def run_all(
     work: Callable[[Item], Result],
     items: Sequence[Item],
@@ -109,6 +121,24 @@ def run_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Resul
     results: list[Result] = []
     run_all(work, items, results.append)
     return results
+
+
+def read_ahead(
+    items: Sequence[Item], read: Callable[[Item], Result], process: Callable[[Item, Result], None]
+) -> None:
+    """Call `process(item, read(item))` in order, while another thread reads the next item."""
+    if len(items) == 1:
+        process(items[0], read(items[0]))
+        return
+    tick = ticker(len(items))
+    with ThreadPoolExecutor(1, thread_name_prefix="multilinear-reader") as reader, quiet():
+        pending = reader.submit(read, items[0])
+        for index, item in enumerate(items, 1):
+            part = pending.result()
+            if index < len(items):
+                pending = reader.submit(read, items[index])
+            process(item, part)
+            tick()
 
 
 class _OrderedQueue:
@@ -152,14 +182,10 @@ class _OrderedQueue:
             self._turn.notify_all()
 
     def drain(self) -> None:
-        _cores.local.busy = True
-        _set_blas_threads(repeat(1))  # MKL and OpenMP builds keep a count per thread.
-        try:
+        with one_core():
             while (index := self._take()) is not None:
                 try:
                     self._hand_over(index, self._work(index))
                 except Exception as failure:
                     self.failures[index] = failure
                     self.stop()
-        finally:
-            _cores.local.busy = False

@@ -1,7 +1,6 @@
 """Write beside the destination, then rename: a reader sees the old output or the new one."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +8,30 @@ from pathlib import Path
 
 from multilinear.errors import MultilinearError
 
+_staged: set[Path] = set()
+
+
+def discard_staged() -> None:
+    """Remove every unfinished output, for a process that is about to end without unwinding."""
+    for path in list(_staged):
+        _discard(path)
+
+
+def _discard(staged: Path) -> None:
+    if staged.is_dir():
+        shutil.rmtree(staged, ignore_errors=True)
+    else:
+        staged.unlink(missing_ok=True)
+    _staged.discard(staged)
+
 
 def _staging_path(destination: Path) -> Path:
     """A free name in the nearest folder that exists, so that a failure leaves no new folder."""
     folder = next(parent for parent in destination.parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise MultilinearError(f"Cannot write {destination}: {folder} is not a writable folder.")
-    return folder / f".{destination.name[:40]}.{secrets.token_hex(4)}.partial"
+    _staged.add(staged := folder / f".{destination.name[:40]}.{os.urandom(4).hex()}.partial")
+    return staged
 
 
 def _move(staged: Path, destination: Path) -> None:
@@ -39,7 +55,7 @@ def new_file(path: str | os.PathLike[str], *, private: bool = False) -> Iterator
             os.fsync(file.fileno())
         _move(staged, destination)
     finally:
-        staged.unlink(missing_ok=True)
+        _discard(staged)
 
 
 @contextmanager
@@ -63,4 +79,4 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
         else:
             _move(staged, destination)
     finally:
-        shutil.rmtree(staged, ignore_errors=True)
+        _discard(staged)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
-from multilinear.images.decoding import Form
+from multilinear.images.form import Form
 from multilinear.images.listing import IMAGE_SUFFIXES
 
 #: (colour, depth) -> the suffixes that can hold such an image exactly, the default first.

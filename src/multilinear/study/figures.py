@@ -106,7 +106,7 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
 
     def restored(fitted: CSAModel, count: int = SHOWN) -> Iterator[Array]:
         for sample in originals[:count]:
-            yield fitted.inverse_transform(Source(fitted.transform(Source(sample[None]))))[0]
+            yield fitted.restored(Source(fitted.transform(Source(sample[None])))).to_array()[0]
 
     def first_views(samples: Iterator[Array] | Array) -> Array:
         return np.stack(
@@ -156,9 +156,7 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
 
 def _bases(study: Study) -> Iterator[Drawing]:
     source, design = study.source, study.design
-    images = (
-        Source(source.array[..., 0], source.memory, source.chosen) if design.grouped else source
-    )
+    images = Source(source.on_host()[..., 0], source.memory) if design.grouped else source
     pca = fit_pca(
         images, n_components=min(2 * SHOWN - 1, images.shape[0], int(np.prod(images.shape[1:])))
     )

@@ -59,7 +59,7 @@ def run_study(
             }
             for name, ranks in ladder.recommended_ranks(surveyed, spectra).items()
         ]
-        residuals = study.middle.residuals(source).tolist()
+        residuals = study.middle.residuals(source).to_array().tolist()
         tables = {
             "recommended": recommended,
             "errors": _errors(study, surveyed.data),

@@ -12,7 +12,8 @@ from multilinear.solvers.moments import WIDEST_SCATTER
 from multilinear.solvers.spectrum import SUBSPACE, Keep, leading
 from multilinear.solvers.survey import survey
 from multilinear.solvers.unfolding import Unfolding
-from multilinear.sources.source import Blocking, Source
+from multilinear.sources.blocks import Blocking
+from multilinear.sources.source import Source
 from multilinear.study.design import Design
 
 #: Per-image SVD is measured on samples that hold at most this many elements.

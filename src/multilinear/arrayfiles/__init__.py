@@ -1,0 +1,1 @@
+"""Array files as sources: NumPy, MATLAB, HDF5 and Zarr. Nothing is ever unpickled."""

@@ -1,0 +1,223 @@
+"""One array of a file, as samples along axis 0, with their labels."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multilinear.algebra.ranks import is_count
+from multilinear.algebra.types import Array, DType, Shape, Tile
+from multilinear.arrayfiles import choosing
+from multilinear.arrayfiles.chunked_files import hdf5_entries, zarr_entries
+from multilinear.arrayfiles.entries import Entry, reading
+from multilinear.arrayfiles.labels import as_labels, read_labels, require_one_each
+from multilinear.arrayfiles.matlab_files import matlab_entries
+from multilinear.arrayfiles.numpy_files import npy_entries, npz_entries
+from multilinear.errors import MultilinearError
+from multilinear.sources.memory import DEFAULT_MEMORY, parse_memory
+from multilinear.sources.opening import array_source
+
+_FORMATS = {".npy": npy_entries, ".npz": npz_entries, ".mat": matlab_entries, ".zarr": zarr_entries}
+_FORMATS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5_entries)
+
+
+def is_array_file(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in _FORMATS and (suffix == ".zarr" or not path.is_dir())
+
+
+def _entries(path: Path, memory: int) -> list[Entry]:
+    if not path.exists():
+        raise MultilinearError(f"{path} does not exist.")
+    if not is_array_file(path):
+        raise MultilinearError(f"{path} is not an array file: {', '.join(_FORMATS)}.")
+    with reading(path):
+        return _FORMATS[path.suffix.lower()](path, memory)
+
+
+class ArrayFile:
+    """The samples in an array file, and their labels. See `load_array`."""
+
+    def __init__(
+        self,
+        path: Path,
+        key: str | None,
+        labels: str | os.PathLike[str] | None,
+        shape: Shape | None,
+        memory: int,
+    ) -> None:
+        self.path, self._shape, self._memory = path, shape, memory
+        entries = _entries(path, memory)
+        self._entry = choosing.samples_entry(path, entries, key)
+        self._vectors, self._likely = choosing.label_entries(entries, self._entry)
+        self._given = None if labels is None else self._read_labels(entries, labels)
+        self._axis = 0
+
+    def find_samples(self, axis: int | None, expected: Shape | None = None) -> "ArrayFile":
+        """Settle the sample axis, from `axis` or else from the labels and a sample's shape."""
+        entry = self._entry
+        if axis is not None:
+            self._axis = choosing.checked_axis(entry, axis)
+        else:
+            counts = [prod(vector.shape) for vector in self._likely]
+            counts = counts if self._given is None else [len(self._given[1])]
+            axes = choosing.sample_axes(entry, self._shape or expected, counts)
+            # MATLAB has no custom but that of `fea`, with a sample in each row.
+            if len(axes) > 1 and self._is_matlab and entry.name != "fea":
+                raise choosing.ambiguous_axis(self.path, entry)
+            self._axis = axes[0]
+        if self._given is not None:
+            require_one_each(self._given[1], len(self), self._given[0])
+        return self
+
+    @property
+    def key(self) -> str:
+        return self._entry.name
+
+    @cached_property
+    def data(self) -> Any:
+        """The samples along axis 0: an array, a memory map, or an HDF5 or Zarr array."""
+        self._check_shape()
+        with reading(self.path):
+            stored = self._entry.load()
+        if self._axis == 0 and self._shape is None and not self._entry.is_reversed:
+            return stored
+        return self._arranged(array_source(stored, self._memory).on_host())
+
+    @cached_property
+    def labels(self) -> Array:
+        """One per sample. It is an error to ask where the file has none, or several."""
+        if self._given is not None:
+            return self._given[1]
+        vectors, likely = (
+            [entry for entry in entries if prod(entry.shape) == len(self)]
+            for entries in (self._vectors, self._likely)
+        )
+        if len(likely) == 1:
+            return self._read_labels(likely, likely[0].name)[1]
+        found = f"It has {choosing.listed(vectors)}. " if vectors else ""
+        raise MultilinearError(
+            f"This needs labels, and nothing says which are those of {self.path}. {found}Pass "
+            "--labels (labels= in Python) with a vector's name, or a .npy or text file."
+        )
+
+    def to_dask(self) -> Any:
+        """`data` as a Dask array. Workers open the file themselves where its format allows."""
+        from multilinear.sources.cluster import in_samples
+
+        if not self._entry.is_lazy:
+            return in_samples(self.data, 0)
+        self._check_shape()
+        stored = self._entry.load()
+        axis = stored.ndim - 1 - self._axis if self._entry.is_reversed else self._axis
+        reopened = _Reopened(self.path.resolve(), self.key, stored.shape, stored.dtype, stored.ndim)
+        return self._arranged(in_samples(reopened, axis, getattr(stored, "chunks", None)))
+
+    @property
+    def _is_matlab(self) -> bool:
+        return self.path.suffix.lower() == ".mat"
+
+    def _check_shape(self) -> None:
+        sample = tuple(n for axis, n in enumerate(self._entry.shape) if axis != self._axis)
+        wanted = self._shape or sample
+        if wanted != sample and (prod(sample),) * 2 != (prod(wanted), max(sample, default=0)):
+            raise MultilinearError(
+                f"--shape unflattens rows, and {wanted} needs rows of {prod(wanted)} values. The "
+                f"samples of {self._entry} in {self.path} have shape {sample}."
+            )
+
+    def _arranged(self, stored: Any) -> Any:
+        samples = np.moveaxis(stored.T if self._entry.is_reversed else stored, self._axis, 0)
+        if self._shape in (None, samples.shape[1:]) or self._shape is None:
+            return samples
+        if not self._is_matlab:
+            return samples.reshape(len(self), *self._shape)
+        # MATLAB flattens column by column.
+        turned = samples.reshape(len(self), *self._shape[::-1])
+        return turned.transpose(0, *range(len(self._shape), 0, -1))
+
+    def _read_labels(
+        self, entries: Sequence[Entry], name: str | os.PathLike[str]
+    ) -> tuple[str, Array]:
+        entry = choosing.named(entries, os.fspath(name))
+        if entry is not None and entry.kind != "other" and entry is not self._entry:
+            origin = f"{entry.name} in {self.path}"
+            with reading(self.path):
+                return origin, as_labels(np.asarray(entry.load()[...]), origin)
+        if not Path(name).expanduser().is_file():
+            raise MultilinearError(
+                f"The labels {os.fspath(name)!r} are neither a file nor a vector "
+                f"in {self.path}, which has {choosing.listed(self._vectors)} of a fitting length."
+            )
+        return os.fspath(name), read_labels(Path(name).expanduser())
+
+    def __len__(self) -> int:
+        return self._entry.shape[self._axis] if self._entry.shape else 0
+
+    def __repr__(self) -> str:
+        return f"<ArrayFile of {len(self)} sample(s): {self._entry} in {self.path}>"
+
+
+@dataclass(frozen=True)
+class _Reopened:
+    """An array that travels as its file's name."""
+
+    path: Path
+    key: str
+    shape: Shape
+    dtype: DType
+    ndim: int
+
+    def __getitem__(self, box: Tile) -> Array:
+        entry = choosing.samples_entry(self.path, _entries(self.path, DEFAULT_MEMORY), self.key)
+        with reading(self.path):
+            return np.asarray(entry.load()[box])
+
+
+def load_array(
+    path: str | os.PathLike[str],
+    key: str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    shape: Sequence[int] | None = None,
+    sample_axis: int | None = None,
+    memory: int | str | None = None,
+) -> ArrayFile:
+    """The samples in a `.npy`, `.npz`, `.mat`, `.h5` or `.zarr` file, as ``data`` and ``labels``.
+
+    Where the file leaves a choice open, the error lists the options.
+
+    Parameters
+    ----------
+    path : str or path
+    key : str, optional
+        The array's name, where the file holds several.
+    labels : str or path, optional
+        A vector's name in the file, or a `.npy` or text file with one label per sample. A vector
+        with a name such as ``gnd``, ``y``, ``labels`` or ``target`` is found without it.
+    shape : sequence of int, optional
+        (rows, columns[, colour]) for flat samples. MATLAB's are unflattened column by column.
+    sample_axis : int, optional
+        By default the first axis, unless the labels or `shape` fit only the last.
+    memory : int or str, default "1GB"
+        The budget. What must be unpacked or rearranged beyond it goes to a temporary file.
+    """
+    return open_array(Path(path), key, labels, shape, memory).find_samples(sample_axis)
+
+
+def open_array(
+    path: Path,
+    key: str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    shape: Sequence[int] | None = None,
+    memory: int | str | None = None,
+) -> ArrayFile:
+    """`load_array`, with the array as it is stored until `find_samples` is called."""
+    if shape is not None and not (np.ndim(shape) == 1 and len(shape) and all(map(is_count, shape))):
+        raise MultilinearError(f"shape must be whole numbers, such as (32, 32), not {shape!r}.")
+    lengths = None if shape is None else tuple(map(int, shape))
+    return ArrayFile(path.expanduser(), key, labels, lengths, parse_memory(memory))

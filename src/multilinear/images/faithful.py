@@ -1,0 +1,105 @@
+"""Where Pillow's pixels are not what a viewer shows: mend them, or refuse the file."""
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from multilinear.errors import UnreadableImageError
+from multilinear.images.netpbm import DEEP_COLOUR
+
+_SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _DESCRIPTION, _SAMPLE_FORMAT = 254, 258, 262, 270, 339
+#: In a TIFF's subfile type, the marks of a preview and of a transparency mask.
+_NOT_A_PICTURE = 0b101
+_JPEG_2000_SIZES = b"\xff\x4f\xff\x51"
+
+
+def picture_pages(image: ImageFile.ImageFile) -> list[int]:
+    """The frames that are pictures of their own. `image` is left on the first of them."""
+    # A phone's JPEG may carry a preview or a depth map after the picture.
+    if image.format == "MPO" or (image.format != "TIFF" and not getattr(image, "is_animated", 0)):
+        return [0]
+    if image.format != "TIFF":
+        return [0, 1]
+    tiff: Any = image
+    declared = re.match(r"ImageJ=.*?\bimages=(\d+)", str(tiff.tag_v2.get(_DESCRIPTION)), re.DOTALL)
+    if declared and int(declared[1]) > tiff.n_frames:
+        raise UnreadableImageError(
+            f"it is an ImageJ stack of {declared[1]} images with only {tiff.n_frames} page(s); "
+            "save it as BigTIFF or as an image sequence"
+        )
+    pages = []
+    for page in range(tiff.n_frames):
+        tiff.seek(page)
+        if not tiff.tag_v2.get(_SUBFILE_TYPE, 0) & _NOT_A_PICTURE:
+            pages.append(page)
+    tiff.seek(min(pages, default=0))
+    return pages or [0]
+
+
+def refuse_silent_loss(image: ImageFile.ImageFile, content: bytes) -> None:
+    if image.mode not in ("RGB", "RGBA", "CMYK", "LA"):
+        return
+    layout = image.tile[0].args if image.tile else None
+    deep = (
+        (image.format == "PNG" and ";16" in str(layout))
+        or (image.format == "PPM" and isinstance(layout, tuple) and layout[-1] > 255)
+        or (image.format == "TIFF" and np.max(_tags(image).get(_BITS, 8)) > 8)
+        # The first component's depth, less one, lies 42 bytes into the code stream.
+        or (image.format == "JPEG2000" and content[content.index(_JPEG_2000_SIZES) + 42] & 127 > 7)
+    )
+    if deep:
+        raise UnreadableImageError(DEEP_COLOUR)
+
+
+def in_plain_mode(image: Image.Image) -> Image.Image:
+    """The opaque picture, in mode L, RGB, I;16 or F."""
+    mode = image.mode
+    if mode.startswith("I") or (mode == "L" and _tags(image).get(_SAMPLE_FORMAT) == (2,)):
+        return Image.fromarray(_whole_numbers(image))
+    if mode in ("L", "RGB", "F") and not image.has_transparency_data:
+        return image
+    if mode == "CMYK" and image.info.get("icc_profile"):
+        return _by_its_profile(image)
+    grey = mode in ("1", "L", "LA") or (mode in ("P", "PA") and _uses_only_greys(image))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if grey else "RGB")
+
+
+def _tags(image: Image.Image) -> Any:
+    return getattr(image, "tag_v2", {})
+
+
+def _whole_numbers(image: Image.Image) -> np.ndarray[Any, Any]:
+    """Unsigned 16-bit values as they are, and signed or wider ones as floats."""
+    values, tags = np.asarray(image), _tags(image)
+    if image.mode.startswith("I;16") or image.format in ("PPM", "PNG"):
+        values = values.astype(np.uint16)
+        if "transparency" in image.info:
+            values[values == image.info["transparency"]] = 65535
+        # Pillow inverts a TIFF whose zero is white only up to 8 bits.
+        return 65535 - values if tags.get(_PHOTOMETRIC) == 0 else values
+    # Pillow reads 8 bits as unsigned and 32 as signed, whatever the file says.
+    kind = "i" if tags.get(_SAMPLE_FORMAT) == (2,) else "u"
+    values = values.view(f"{kind}{values.itemsize}")
+    floats = values.astype(np.float32)
+    if not np.array_equal(floats, values):
+        raise UnreadableImageError("its 32-bit values are too large to hold exactly")
+    return floats
+
+
+def _by_its_profile(image: Image.Image) -> Image.Image:
+    """Inks have no colours but those that the file's profile gives them."""
+    from PIL import ImageCms
+
+    inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+    return ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+
+
+def _uses_only_greys(image: Image.Image) -> bool:
+    palette = np.reshape(image.getpalette("RGB") or [], (-1, 3))
+    used = palette[np.array(image.histogram()[: len(palette)]) > 0]
+    return bool((used == used[:, :1]).all())

@@ -1,0 +1,85 @@
+"""Keep few of a memory map's pages in this process."""
+
+import mmap
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from multilinear.algebra.types import Array
+
+#: Touching one byte can map in this much around it.
+FAULT_AROUND = 1 << 21
+
+
+def shared_mapping(array: object) -> mmap.mmap | None:
+    """The file mapping under `array`, if the file holds all that the array does."""
+    owner = array
+    while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    # A copy-on-write map holds its changes nowhere else.
+    shared = isinstance(owner, np.memmap) and owner.mode != "c"
+    mapping = getattr(owner, "base", None)
+    return mapping if shared and isinstance(mapping, mmap.mmap) else None
+
+
+def extent(view: Array) -> int:
+    """The bytes from a view's first element to its last."""
+    low, high = byte_bounds(view)
+    return high - low
+
+
+def _within(mapping: mmap.mmap, view: Array) -> tuple[int, int]:
+    start, (low, high) = byte_bounds(np.frombuffer(mapping, np.uint8))[0], byte_bounds(view)
+    return low - start, high - start
+
+
+def release_pages(view: object) -> None:
+    """Drop the pages under a view of a memory map. The file, and so the array, is unchanged."""
+    mapping = shared_mapping(view)
+    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+        low, high = _within(mapping, np.asarray(view))
+        start = max(0, low - FAULT_AROUND) // mmap.PAGESIZE * mmap.PAGESIZE
+        mapping.madvise(mmap.MADV_DONTNEED, start, high + FAULT_AROUND - start)
+
+
+def load_pages(view: Array) -> Array:
+    """`view`, once the system has read the part of the file that it covers."""
+    if (mapping := shared_mapping(view)) is not None:
+        low, high = _within(mapping, view)
+        np.frombuffer(mapping, np.uint8)[low : high : 8 * mmap.PAGESIZE].max()
+    return view
+
+
+def copy_sparingly(source: Array, target: Array, allowance: int) -> None:
+    """`target[...] = source`, with at most about `allowance` bytes of either mapped at a time."""
+    for view in (source, target):
+        if shared_mapping(view) is not None and extent(view) > max(allowance, FAULT_AROUND):
+            axis = int(np.argmax(np.abs(view.strides) * (np.array(view.shape) > 1)))
+            middle = [view.shape[axis] // 2]
+            halves = np.split(source, middle, axis), np.split(target, middle, axis)
+            for pair in zip(*halves, strict=True):
+                copy_sparingly(*pair, allowance)
+            return
+    target[...] = source
+    release_pages(source)
+    release_pages(target)
+
+
+def gather_sparingly(view: Array, positions: list[Array], allowance: int) -> Array:
+    """`view[positions]`, with at most about `allowance` bytes mapped at a time."""
+    first = positions[0]
+    out = np.empty((len(first), *view.shape[len(positions) :]), view.dtype)
+    each = extent(view[:1]) + FAULT_AROUND
+    start = 0
+    while start < len(first):
+        # As many as are affordable if they lie far apart, or more while they lie close.
+        stop = start + max(1, allowance // each)
+        while stop < len(first):
+            further = first[start : 2 * stop - start]
+            if extent(view[further.min() : further.max() + 1]) > allowance:
+                break
+            stop = 2 * stop - start
+        out[start:stop] = view[tuple(index[start:stop] for index in positions)]
+        release_pages(view[first[start:stop].min() : first[start:stop].max() + 1])
+        start = stop
+    return out
