@@ -12,7 +12,7 @@ FEI_SPECTRUM = {1: 1, 2: 2.3e-2, 5: 8e-3, 10: 1.1e-3, 20: 2.5e-4, 50: 3.4e-5, 10
 FEI_SPECTRUM |= {200: 1e-6, 400: 8e-8, 640: 1e-8}
 
 
-def fei_like(count, height=480, width=640):
+def fei_like(count, height=480, width=640, out=None):
     """8-bit random images whose rows and columns have the FEI faces' spectrum."""
     rng = np.random.default_rng(0)
 
@@ -23,7 +23,7 @@ def fei_like(count, height=480, width=640):
         return (waves * np.sqrt(2 * variances)).astype(np.float32), variances.sum()
 
     (rows, spread), (columns, _) = colouring(height), colouring(width)
-    images = np.empty((count, height, width), np.uint8)
+    images = np.empty((count, height, width), np.uint8) if out is None else out
     for image in images:
         field = rows @ rng.standard_normal((height - 1, width - 1), np.float32) @ columns.T
         image[...] = np.rint(128 + 128 * field / np.sqrt(spread)).clip(0, 255)

@@ -5,25 +5,14 @@
 Usage: python -m benchmarks.paper_size FOLDER   (the files are generated there once)
 """
 
-import json
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from PIL import Image
 
 import multilinear as ml
-
-#: Runs the command, then reports its own peak memory.
-WRAPPER = """
-import sys
-from benchmarks.worker import peak_bytes
-from multilinear.cli.main import main
-main(sys.argv[1:])
-print(peak_bytes(), file=sys.stderr)
-"""
+from benchmarks.worker import run_command
 
 
 def generate(folder):
@@ -47,16 +36,10 @@ def main():
         }.items():
             with tempfile.TemporaryDirectory() as scratch:
                 fit = ["fit", *source, "-o", Path(scratch, "m"), "--ranks", rank, rank, "2", "all"]
-                start = time.perf_counter()
-                run = subprocess.run(
-                    [sys.executable, "-c", WRAPPER, *fit, *extra, "--json"],
-                    capture_output=True,
-                    check=True,
-                )
-                seconds, sweeps = time.perf_counter() - start, json.loads(run.stdout)["iterations"]
-            peak = int(run.stderr) / 1e6
+                seconds, peak, report = run_command(*fit, *extra)
             print(
-                f"| {rank} {rank} 2 all | {rule} | {sweeps} | {seconds:.0f} | {peak:.0f} |",
+                f"| {rank} {rank} 2 all | {rule} | {report['iterations']} | {seconds:.0f} | "
+                f"{peak / 1e6:.0f} |",
                 flush=True,
             )
 

@@ -1,6 +1,8 @@
-"""Run one contender, alone in a fresh process."""
+"""Measure one contender or one command, alone in a fresh process."""
 
+import json
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -24,6 +26,30 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def run_command(*words):
+    """A whole command's seconds, its peak resident bytes, mapped pages included, and its report."""
+    script = (
+        "import sys; from multilinear.cli.main import main; status = main(sys.argv[1:]); "
+        "from benchmarks.worker import peak_bytes; print(peak_bytes(), file=sys.stderr); exit(status)"
+    )
+    start = time.perf_counter()
+    command = [sys.executable, "-c", script, *map(str, words), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return time.perf_counter() - start, int(done.stderr), json.loads(done.stdout)
+
+
+def best_time(job, runs=3):
+    """The least of a few runs' seconds, and the last result."""
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        result = job()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
 def run(case, contender, array_path):
     """The best time, the peak memory beyond the input, and the result's error and size."""
     x = np.load(array_path)
@@ -45,9 +71,4 @@ def run(case, contender, array_path):
 def matmul_rate():
     """This machine's best float32 operations per second, on all cores."""
     a, b = np.ones((2, 3000, 3000), np.float32)
-    times = []
-    for _ in range(8):
-        start = time.perf_counter()
-        a @ b
-        times.append(time.perf_counter() - start)
-    return 2 * 3000**3 / min(times)
+    return 2 * 3000**3 / best_time(lambda: a @ b, 8)[0]

@@ -35,7 +35,7 @@ def test_transform_is_lazy(client, x):
 
 
 def test_sums_do_not_depend_on_which_task_ends_first(client, x):
-    lazy = da.from_array(x / 7, (17, -1, -1)).persist()
+    lazy = (da.from_array(x, (17, -1, -1)) / 7).persist()
     first, second = (ml.CSA((5, 4), max_iter=2, tol=0.5).fit(lazy).factors_ for _ in range(2))
     assert all(map(np.array_equal, first, second))
 
@@ -53,7 +53,7 @@ def test_samples_stay_on_their_workers(client, x, estimator, monkeypatch):
 
     def moved():
         return sum(
-            client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total).values()
+            client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
         )
 
     def make(block_id=None):

@@ -45,7 +45,7 @@ DECOMPOSITIONS = {
     "classic hosvd": lambda x, **where: ml.hosvd(x, (8, None, 5), sequential=False, **where),
     "hosvd by error": lambda x, **where: ml.hosvd(x, max_error=0.2, **where),
     "tucker": lambda x, **where: ml.tucker(x, (5, 4, 3), tol=1e-6, **where),
-    "masked tucker": lambda x, **where: ml.tucker(x, (2, 2, 2), mask=X % 7 > 0, tol=1e-3, **where),
+    "masked tucker": lambda x, **where: ml.tucker(x, (2, 2, 2), mask=X % 7 > 0, tol=1e-6, **where),
 }
 FILES = [
     "memory map",

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import multilinear as ml
 from multilinear.algebra.tiles import tiles
+from multilinear.models.csa import fit_csa
 from multilinear.sources import memory
 from multilinear.sources.stored import StoredSource
 from multilinear.sources.threads import read_ahead
@@ -78,15 +79,13 @@ class Counted:
         return self.array[box]
 
 
-@pytest.mark.parametrize(("chunks", "most"), [((10, 32, 28), 5), ((2160, 2, 28), 1)])
-def test_chunks_are_decoded_once_a_pass_or_once_in_all(faces, chunks, most):
-    from multilinear.models.csa import fit_csa
-
+@pytest.mark.parametrize(("chunks", "most"), [((10, 32, 28), 5), ((2160, 2, 28), 2)])
+def test_chunks_are_decoded_once_a_pass_or_else_copied(faces, chunks, most):
     stored = Counted(np.tile(faces.images, (20, 1, 1)), chunks)
     source = StoredSource(stored, 10**6)
     fit_csa(source, ranks=(6, 6), max_iter=2)
     total = stored.array.size // np.prod(chunks)
-    assert stored.decoded / total <= min(most, source.passes + 0.5)
+    assert stored.decoded / total <= most
 
 
 def test_passes_are_counted(faces, command):

@@ -1,6 +1,7 @@
 """Principal components of whole, centred samples: eigenfaces."""
 
 from dataclasses import dataclass
+from math import prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,7 +18,7 @@ from multilinear.models.reducer import BlockFunction, require_consistent
 from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.moments import Moments
 from multilinear.solvers.rank_table import error_budget
-from multilinear.solvers.spectrum import Keep, Spectrum, leading, spectrum_of_gram
+from multilinear.solvers.spectrum import Keep, Spectrum, leading, require_room, spectrum_of_gram
 from multilinear.solvers.survey import needs_double, survey
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.blocks import Blocking
@@ -102,6 +103,8 @@ def fit_pca(
 ) -> PCAModel:
     """Fit PCA to the samples along axis 0. `multilinear.PCA` describes the options."""
     keep = _request(source.shape, n_components, max_error)
+    count, width = source.shape[0], prod(source.shape[1:])
+    require_room(keep.rank or 1, width, min(count, width))
     with own_cores(), stage("Finding components"):
         surveyed = survey(source, center=True, max_error=max_error)
         data = surveyed.data
@@ -137,7 +140,7 @@ def _request(shape: Shape, n_components: float | None, max_error: float | None) 
     is_share = isinstance(n_components, Real) and not isinstance(n_components, Integral)
     if is_share and n_components is not None and 0 < n_components < 1:
         return Keep(lose_share=1 - n_components)
-    limit = min(shape[0], int(np.prod(shape[1:])))
+    limit = min(shape[0], prod(shape[1:]))
     why = f"given {shape[0]} sample(s) of shape {shape[1:]}, or a share of the variance under 1"
     return Keep(check_count(n_components, limit, why))
 

@@ -23,7 +23,6 @@ NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
 ALWAYS_DIRECT = 128
 MAX_PASSES = 300
-_ASK_FOR_LESS = "Ask for fewer, or make the samples smaller with --size."
 
 
 @dataclass(frozen=True)
@@ -98,11 +97,11 @@ def both_sides(tall: Unfolding, keep: Keep, accuracy: Accuracy = EXACT) -> tuple
     # Centring takes one dimension from the samples.
     limit = max(1, tall.width - (tall.axes == (0,) and tall.data.mean is not None))
     reachable = keep if keep.rank is None else replace(keep, rank=min(keep.rank, limit))
-    size = 3 * (keep.rank or 1) * tall.height * tall.data.dtype.itemsize
-    require_memory(size, f"Finding {keep.rank} directions of {tall.height:,} values", _ASK_FOR_LESS)
+    require_room(keep.rank or 1, tall.height, tall.width)
     found, tall = _short_side(tall, reachable, accuracy, None)
     # Unit columns, so that a float32 Gram matrix of them cannot overflow or vanish.
     norms = np.sqrt(np.where(found.values > 0, found.values, 1))
+    require_room(len(norms), tall.height, 0)
     left = eigen.orthonormal(tall.times(found.vectors / norms))
     rank = keep.rank or len(norms)
     values = np.pad(found.values, (0, rank - len(norms)))
@@ -131,6 +130,16 @@ def _short_side(
     return found, matrix
 
 
+def require_room(rank: int, length: int, short_side: int) -> None:
+    """Refuse `rank` directions of `length` values where the machine could not hold them."""
+    direct = 4 * short_side**2 * DOUBLE.itemsize if 8 * rank >= short_side else 0
+    require_memory(
+        max(direct, 3 * rank * length * SINGLE.itemsize),
+        f"Finding {rank:,} directions of {length:,} values",
+        "Ask for fewer, or make the samples smaller with --size.",
+    )
+
+
 def _gram_bytes(matrix: Unfolding) -> int:
     return 4 * matrix.width**2 * DOUBLE.itemsize
 
@@ -145,8 +154,7 @@ def _gram_is_cheaper(matrix: Unfolding, keep: Keep) -> bool:
 
 
 def _by_gram(matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None) -> Spectrum:
-    what = f"Solving for {keep.rank or 'that many'} directions of {matrix.width:,}"
-    require_memory(_gram_bytes(matrix), what, _ASK_FOR_LESS)
+    require_room(keep.rank or matrix.width, matrix.width, matrix.width)
     gram, energy = matrix.gram()
     if keep.rank is None:
         values, vectors = eigen.all_eigenpairs(gram)
