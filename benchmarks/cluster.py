@@ -64,9 +64,8 @@ def run(workers, path):
             seconds, csa = best_time(lambda rank=rank: ml.CSA((rank, rank)).fit(x), 4)
             plain, result = best_time(lambda rank=rank, csa=csa: plain_sweeps(x, rank, csa.n_iter_))
             ratio = measure(sample, (csa.factors_,))[0] / measure(sample, result)[0]
-            print(
-                f"| {workers} | {rank} | {csa.n_iter_} | {seconds:.2f} | {plain:.2f} | {ratio:.6f} |"
-            )
+            times = f"{seconds:.2f} | {plain:.2f}"
+            print(f"| {workers} | {rank} | {csa.n_iter_} | {times} | {ratio:.6f} |")
         if workers > 1:
             victim = next(iter(client.run(os.getpid).values()))
             threading.Timer(seconds / 3, os.kill, (victim, signal.SIGKILL)).start()

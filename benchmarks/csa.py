@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from benchmarks.case import Case
+from benchmarks.case import OURS, Case, on_array
 
 
 def ours(ranks):
@@ -24,7 +24,12 @@ def tensorly(ranks, dtype, **options):
     def fit(x):
         modes = list(range(1, x.ndim))
         (_, factors), errors = partial_tucker(
-            x.astype(dtype), list(ranks), modes, init="random", random_state=0, **options
+            x.astype(dtype, copy=False),
+            list(ranks),
+            modes,
+            init="random",
+            random_state=0,
+            **options,
         )
         return factors, len(errors)
 
@@ -61,26 +66,61 @@ def measure(x, result):
     return float(np.sqrt(1 - kept / total)), size
 
 
-def operations(shape, result):
-    """Each mode of each sweep projects the data once and forms one symmetric Gram matrix."""
-    (rows, columns), sweeps = result
+def floor(x, result):
+    """One sweep: for each mode, a projection on another and a symmetric Gram matrix."""
+    sides = [factor.shape for factor in result[0] if len(factor) > 4]
     per_element = sum(
-        other.shape[1] * (2 + len(factor) / len(other))
-        for factor, other in ((rows, columns), (columns, rows))
+        min(rank * (2 + own[0] / length) for length, rank in sides[:mode] + sides[mode + 1 :])
+        for mode, own in enumerate(sides[:2])
     )
-    return sweeps * prod(shape) * per_element
+    return x.size * per_element * (1 + (x.itemsize > 4)), 2 * x.nbytes
 
 
-def case(data, ranks, target):
+def case(data, ranks, target=2):
     contenders = {
-        "multilinear": partial(ours, ranks),
+        OURS: partial(ours, ranks),
         "pyttb hosvd": partial(pyttb, ranks),
         "TensorLy, 2 sweeps": partial(tensorly, ranks, np.float32, n_iter_max=2),
         "TensorLy, converged": partial(tensorly, ranks, np.float64, tol=1e-8, n_iter_max=30),
     }
-    name = f"csa {data} {'x'.join(map(str, ranks))}"
-    flops = operations if len(ranks) == 2 else None
-    return Case(name, data, contenders, measure, target, "TensorLy, converged", flops)
+    name = f"CSA.fit {data} {'x'.join(map(str, ranks))}"
+    return Case(name, data, on_array(contenders), measure, target, "TensorLy, converged", floor)
+
+
+def by_error_case(data, max_error):
+    """pyttb splits the error evenly among the modes, and so keeps more numbers."""
+
+    def our_fit(x):
+        from multilinear import CSA
+
+        return partial(CSA(max_error=max_error).fit, x)
+
+    def their_fit(x):
+        from pyttb import hosvd, tensor
+
+        ranks, bound = [0] * (x.ndim - 1) + [len(x)], max_error * (x.ndim / (x.ndim - 1)) ** 0.5
+        return lambda: hosvd(tensor(x.T.astype(float), copy=False), bound, 0, ranks=ranks)
+
+    return Case(
+        f"CSA.fit {data} within {max_error}", data, {OURS: our_fit, "pyttb hosvd": their_fit}
+    )
+
+
+def mpca_case(data, ranks):
+    def our_fit(x):
+        from multilinear import MPCA
+
+        return partial(MPCA(ranks).fit, x)
+
+    def centred(make):
+        return lambda x: partial(lambda fit: fit(x - x.mean(axis=0, dtype=np.float32)), make())
+
+    contenders = {
+        OURS: our_fit,
+        "pyttb hosvd": centred(partial(pyttb, ranks)),
+        "TensorLy, 2 sweeps": centred(partial(tensorly, ranks, np.float32, n_iter_max=2)),
+    }
+    return Case(f"MPCA.fit {data} {'x'.join(map(str, ranks))}", data, contenders)
 
 
 CASES = [
@@ -89,8 +129,15 @@ CASES = [
     case("fei-280", (100, 100), 10),
     case("fei-1400", (20, 20), 15),
     case("fei-1400", (100, 100), 10),
-    case("yaleb", (30, 30), 2),
-    case("colour", (40, 30, 2), 2),
-    case("tiles", (4, 4), 2),
-    case("tiny", (8, 6), 2),
+    case("tiny", (8, 6)),
+    case("tiles", (4, 4)),
+    case("colour", (40, 30, 2)),
+    case("order-5", (6, 6, 3, 4, 3)),
+    case("huge", (100, 100)),
+    case("wide", (220, 300)),
+    case("wide-float", (30, 30)),
+    by_error_case("small", 0.05),
+    by_error_case("colour", 0.03),
+    mpca_case("small", (8, 6)),
+    mpca_case("fei-280", (20, 20)),
 ]

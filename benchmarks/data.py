@@ -40,6 +40,12 @@ def tiles():
     return faces.reshape(-1, 32, 8, 32, 8).swapaxes(2, 3).reshape(-1, 8, 8)[:300_000]
 
 
+def order_five():
+    """Per person: rows, columns, colour, poses and lights."""
+    faces = ml.make_faces(60, poses=7, lights=5, size=(40, 48), colour=True).images
+    return np.ascontiguousarray(faces.reshape(60, 7, 5, 48, 40, 3).transpose(0, 3, 4, 5, 1, 2))
+
+
 def indian_pines():
     from tensorly.datasets import load_indian_pines
 
@@ -52,10 +58,10 @@ def photograph():
     return load_sample_image("china.jpg").reshape(427, -1)
 
 
-def classes(x, count=20):
+def classes(x, count=20, strength=4):
     """`x` as `count` equal classes, in order, each with its mean moved a little."""
-    shifts = np.random.default_rng(0).integers(0, 4, (count, *x.shape[1:]), dtype=np.uint8)
-    return np.minimum(x, 252) + shifts.repeat(len(x) // count, axis=0)
+    shifts = np.random.default_rng(0).integers(0, strength, (count, *x.shape[1:]), dtype=np.uint8)
+    return np.minimum(x, 256 - strength) + shifts.repeat(len(x) // count, axis=0)
 
 
 #: Each returns None where its files are absent.
@@ -65,7 +71,13 @@ DATA = {
     "fei-280": lambda: fei_like(280),
     "fei-1400": lambda: fei_like(1400),
     "colour": lambda: ml.make_faces(people=40, size=(240, 320), colour=True).images,
+    "colour-vga": lambda: ml.make_faces(28, poses=5, lights=2, size=(640, 480), colour=True).images,
     "tiles": tiles,
+    "order-5": order_five,
+    "huge": lambda: fei_like(1, 3000, 4000),
+    "huge-matrix": lambda: fei_like(1, 3000, 4000)[0],
+    "wide-float": lambda: fei_like(300, 240, 320) / 255,
+    "digits": lambda: classes(fei_like(10_000, 16, 16), strength=16),
     "crowd": lambda: ml.make_faces(1000, poses=5, lights=1, size=(92, 112)).images,
     "pines": indian_pines,
     "photograph": photograph,

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.case import Case
+from benchmarks.case import OURS, Case, on_array
 
 
 def ours(name, **options):
@@ -61,22 +61,46 @@ def measure(x, result):
 def hosvd_case(data, ranks=None, max_error=None):
     request = {"ranks": ranks} if ranks else {"max_error": max_error}
     contenders = {
-        "multilinear": partial(ours, "hosvd", **request),
+        OURS: partial(ours, "hosvd", **request),
         "pyttb": partial(pyttb_hosvd, **request),
     }
     if ranks:
         contenders["TensorLy, 2 sweeps"] = partial(tensorly_tucker, ranks, n_iter_max=2)
     name = f"hosvd {data} {'x'.join(map(str, ranks)) if ranks else max_error}"
-    return Case(name, data, contenders, measure, 5, "pyttb")
+    return Case(name, data, on_array(contenders), measure, 5, "pyttb")
 
 
 def tucker_case(data, ranks):
     contenders = {
-        "multilinear": partial(ours, "tucker", ranks=ranks),
+        OURS: partial(ours, "tucker", ranks=ranks),
         "pyttb": partial(pyttb_tucker, ranks),
         "TensorLy": partial(tensorly_tucker, ranks, tol=1e-5),
     }
-    return Case(f"tucker {data} {'x'.join(map(str, ranks))}", data, contenders, measure, 5, "pyttb")
+    return Case(
+        f"tucker {data} {'x'.join(map(str, ranks))}",
+        data,
+        on_array(contenders),
+        measure,
+        5,
+        "pyttb",
+    )
+
+
+def masked_case(data, ranks):
+    """A third of the entries are hidden. The error is that of the whole tensor."""
+
+    def observed(x):
+        return np.random.default_rng(0).random(x.shape) > 1 / 3
+
+    def their_fit(x):
+        mask = observed(x)
+        return partial(tensorly_tucker(ranks, mask=mask.astype(np.float32), tol=1e-5), x * mask)
+
+    contenders = {
+        OURS: lambda x: partial(ours("tucker", ranks=ranks, mask=observed(x)), x),
+        "TensorLy": their_fit,
+    }
+    return Case(f"tucker {data} with holes", data, contenders, measure)
 
 
 RANKS = {
@@ -88,8 +112,11 @@ RANKS = {
 }
 CASES = [
     *(hosvd_case(data, ranks) for data, ranks in RANKS.items()),
+    hosvd_case("order-5", (20, 6, 6, 3, 4, 3)),
     hosvd_case("orl", max_error=0.1),
     hosvd_case("pines", max_error=0.03),
     hosvd_case("wide", max_error=0.1),
     *(tucker_case(data, ranks) for data, ranks in RANKS.items()),
+    masked_case("small", (8, 6, 5)),
+    masked_case("pines", (20, 20, 8)),
 ]

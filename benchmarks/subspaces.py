@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.case import Case
+from benchmarks.case import OURS, Case, on_array
 
 
 def flat(x):
@@ -76,25 +76,96 @@ def held_out_error(x, predict):
     return float(np.mean(predict(x[held_out(x)]) != labels(x)[held_out(x)])), 0
 
 
-def pca_case(data, count, target=3):
-    contenders = {"multilinear": partial(our_pca, count), "scikit-learn": partial(their_pca, count)}
+def gram_floor(x, components):
+    """The Gram matrix of the shorter side, or two passes of an iteration if those cost less."""
+    per_element = min(len(x), x[0].size, 8 * len(components))
+    return x.size * per_element * (1 + (x.itemsize > 4)), x.nbytes
+
+
+def batches_case(data, count):
+    def fitted(estimator, x, prepare):
+        for batch in np.array_split(x, 3 if len(x) < 1000 else 20):
+            estimator.partial_fit(prepare(batch))
+        return estimator.components_
+
+    def ours(x):
+        from multilinear import PCA
+
+        return lambda: fitted(PCA(count), x, np.asarray)
+
+    def theirs(x):
+        from sklearn.decomposition import IncrementalPCA
+
+        return lambda: fitted(IncrementalPCA(count), x, flat)
+
     measure = partial(subspace_error, center=True)
-    return Case(f"pca {data} {count}", data, contenders, measure, target, "scikit-learn")
+    return Case(
+        f"PCA.partial_fit {data} {count}", data, {OURS: ours, "scikit-learn": theirs}, measure
+    )
+
+
+def selection_case(data):
+    def ours(x):
+        from multilinear import SelectComponents
+
+        return partial(SelectComponents(20).fit, x, labels(x))
+
+    def theirs(x):
+        from sklearn.feature_selection import SelectKBest
+
+        return lambda: SelectKBest(k=20).fit(flat(x), labels(x))
+
+    return Case(f"SelectComponents.fit {data}", data, {OURS: ours, "scikit-learn": theirs})
+
+
+def mlda_case(data, rank):
+    def ours(x):
+        from multilinear import MLDA
+
+        return partial(MLDA((rank, rank)).fit, x, labels(x))
+
+    def floor(x, mlda):
+        return x.size * (
+            x.shape[1] + 3 * rank * (2 * mlda.n_iter_ - 1)
+        ), 2 * mlda.n_iter_ * x.nbytes
+
+    return Case(f"MLDA.fit {data} {rank}x{rank}", data, {OURS: ours}, floor=floor)
+
+
+def pca_case(data, count, target=3):
+    contenders = {OURS: partial(our_pca, count), "scikit-learn": partial(their_pca, count)}
+    measure = partial(subspace_error, center=True)
+    return Case(
+        f"PCA.fit {data} {count}",
+        data,
+        on_array(contenders),
+        measure,
+        target,
+        "scikit-learn",
+        gram_floor,
+    )
 
 
 def svd_case(data, count):
     contenders = {
-        "multilinear": partial(our_svd, count),
+        OURS: partial(our_svd, count),
         "scikit-learn, randomised": partial(their_svd, count),
         "scikit-learn, ARPACK": partial(their_svd, count, algorithm="arpack"),
     }
     measure = partial(subspace_error, center=False)
-    return Case(f"svd {data} {count}", data, contenders, measure, 2, "scikit-learn, ARPACK")
+    return Case(
+        f"truncated_svd {data} {count}",
+        data,
+        on_array(contenders),
+        measure,
+        2,
+        "scikit-learn, ARPACK",
+    )
 
 
 def lda_case(data, *solvers):
     peers = {f"scikit-learn, {solver}": partial(their_lda, solver=solver) for solver in solvers}
-    return Case(f"lda {data}", data, {"multilinear": our_lda, **peers}, held_out_error, 2)
+    return Case(f"LDA.fit {data}", data, on_array({OURS: our_lda, **peers}), held_out_error, 2)
 
 
 CASES = [
@@ -104,6 +175,11 @@ CASES = [
     pca_case("tall", 30),
     pca_case("tall-float", 30, target=1),
     pca_case("small", 20),
+    pca_case("wide", 280),
+    pca_case("tiles", 16),
+    batches_case("small", 20),
+    batches_case("tall", 30),
+    svd_case("huge-matrix", 100),
     svd_case("photograph", 50),
     svd_case("wide", 30),
     svd_case("tall", 30),
@@ -112,4 +188,8 @@ CASES = [
     lda_case("wide-classes", "svd"),
     lda_case("tall", "svd", "eigen"),
     lda_case("small-classes", "svd"),
+    mlda_case("small-classes", 6),
+    mlda_case("wide-classes", 20),
+    selection_case("small-classes"),
+    selection_case("tall"),
 ]

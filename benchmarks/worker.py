@@ -1,21 +1,25 @@
 """Measure one contender or one command, alone in a fresh process."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.case import OURS
+
 
 def wants_another(times):
-    """Up to 30 runs in 3 s, and at least 3 unless they take over 40 s.
+    """Up to 200 runs in a second, and at least 3 unless they take over 12 s.
 
     A first run pays for touching fresh memory, which would count against the hungrier peers.
     """
-    return sum(times) < (40 if len(times) < 3 else 3) and len(times) < 30
+    return sum(times) < (12 if len(times) < 3 else 1) and len(times) < 200
 
 
 def peak_bytes():
@@ -30,7 +34,8 @@ def run_command(*words):
     """A whole command's seconds, its peak resident bytes, mapped pages included, and its report."""
     script = (
         "import sys; from multilinear.cli.main import main; status = main(sys.argv[1:]); "
-        "from benchmarks.worker import peak_bytes; print(peak_bytes(), file=sys.stderr); exit(status)"
+        "from benchmarks.worker import peak_bytes; print(peak_bytes(), file=sys.stderr); "
+        "exit(status)"
     )
     start = time.perf_counter()
     command = [sys.executable, "-c", script, *map(str, words), "--json"]
@@ -50,25 +55,34 @@ def best_time(job, runs=3):
     return min(times), result
 
 
-def run(case, contender, array_path):
+def run(name, contender, array_path):
     """The best time, the peak memory beyond the input, and the result's error and size."""
+    from benchmarks.matrix import GROUPS
+
+    case = next(case for cases in GROUPS.values() for case in cases if case.name == name)
     x = np.load(array_path)
-    job = case.contenders[contender]()
+    os.chdir(array_path.parent)
+    job = case.contenders[contender](x)
+    if sys.platform == "linux":
+        Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of the preparation.
     before, times = peak_bytes(), []
     while wants_another(times):
         result = None
         start = time.perf_counter()
-        result = job(x)
+        result = job()
         times.append(time.perf_counter() - start)
     memory = peak_bytes() - before
     error, size = case.measure(x, result)
     row = {"seconds": min(times), "memory": memory, "error": error, "size": size}
-    if case.operations and contender == "multilinear":
-        row["operations"] = case.operations(x.shape, result)
+    if case.floor and contender == OURS:
+        row["floor"] = case.floor(x, result)
     return row
 
 
-def matmul_rate():
-    """This machine's best float32 operations per second, on all cores."""
+def machine_rates():
+    """The best float32 operations per second, and bytes read plus written, on all cores."""
     a, b = np.ones((2, 3000, 3000), np.float32)
-    return 2 * 3000**3 / best_time(lambda: a @ b, 8)[0]
+    parts = np.ones((os.cpu_count(), 2, 400_000_000 // os.cpu_count()), np.uint8)
+    with ThreadPoolExecutor(len(parts)) as pool:
+        copying = best_time(lambda: list(pool.map(lambda pair: np.copyto(*pair), parts)), 8)[0]
+    return 2 * 3000**3 / best_time(lambda: a @ b, 8)[0], parts.nbytes / copying

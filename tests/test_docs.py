@@ -36,6 +36,21 @@ def test_a_page_s_examples(page, workspace):
                 assert (status, message) == (0, "")
 
 
+def test_the_reference_is_current():
+    built = runpy.run_path(str(ROOT / "docs" / "build_reference.py"))
+    assert built["page"]() == built["PAGE"].read_text("utf-8"), "run docs/build_reference.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_a_page_s_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
 @pytest.mark.parametrize("arguments", [[], ["faces/person0/0.png"]])
 def test_the_photograph_example(workspace, monkeypatch, arguments):
     monkeypatch.setenv("MPLBACKEND", "Agg")

@@ -42,6 +42,18 @@ class Tucker(TuckerModel):
 
     ``core, factors = t`` unpacks it as TensorLy does, ``t.to_array()`` builds the tensor, and
     ``t[3, :, 10:20]`` builds only that part.
+
+    Attributes
+    ----------
+    core : array
+    factors : tuple of array or None
+        One (length, rank) matrix with orthonormal columns per mode; None where it is left alone.
+    singular_values : tuple of array or None
+        Per mode, the value that goes with each column of the factor.
+    relative_error : float
+        ‖to_array() - x‖ / ‖x‖; with a mask, over the observed entries.
+    n_passes : float
+        How many times over the tensor was read.
     """
 
     def to_array(self, out: Destination = None) -> Array:

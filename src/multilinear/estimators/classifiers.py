@@ -31,6 +31,7 @@ class _Classifier(ClassifierMixin, Supervised[Classifier[SomeMatcher]]):  # type
 
     @property
     def classes_(self) -> Array:
+        """The distinct labels, sorted."""
         return self.model_.classes.to_array()
 
 
@@ -106,6 +107,7 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
 
     @property
     def core_(self) -> Array:
+        """The core of pixels x factors x people."""
         return self.model_.matcher.core
 
     @property
@@ -154,6 +156,7 @@ class SubspaceClassifier(_Classifier[SubspaceMatcher]):
 
     @property
     def n_components_(self) -> int:
+        """The rank that was given or chosen."""
         return int(self.model_.matcher.bases.shape[2])
 
     @property

@@ -75,6 +75,7 @@ class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ign
 
     @property
     def classes_(self) -> Array:
+        """The distinct labels, sorted."""
         return self.model_.classes.to_array()
 
     @property
@@ -84,6 +85,7 @@ class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ign
 
     @property
     def shrinkage_(self) -> float:
+        """The amount that was used."""
         return self.model_.shrinkage
 
     def _log_odds(self, X: Samples) -> Array:

@@ -67,6 +67,7 @@ class PCA(Linear[PCAModel], Invertible[PCAModel]):
 
     @property
     def n_components_(self) -> int:
+        """The number of components kept."""
         return self.model_.n_features
 
     @property
@@ -76,10 +77,12 @@ class PCA(Linear[PCAModel], Invertible[PCAModel]):
 
     @property
     def explained_variance_ratio_(self) -> Array:
+        """Each component's share of the whole variance."""
         return self.model_.variance_shares
 
     @property
     def singular_values_(self) -> Array:
+        """Of the centred training data."""
         freedom = max(1, self.model_.quality.n_samples - 1)
         return np.asarray(np.sqrt(self.model_.variances * freedom))
 

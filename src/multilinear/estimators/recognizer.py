@@ -101,6 +101,7 @@ class Recognizer(ClassifierMixin, Supervised[Gallery[Any]]):  # type: ignore[mis
 
     @property
     def classes_(self) -> Array:
+        """The enrolled labels, sorted."""
         return self.model_.roster.classes.to_array()
 
     @property

@@ -140,6 +140,7 @@ class ImageCollection:
 
     @property
     def shape(self) -> Shape:
+        """(n_samples, rows, columns[, colour][, views])."""
         views = (self._n_views,) if self._grouping else ()
         return (len(self), *self._stack.form.shape, *views)
 

@@ -47,6 +47,7 @@ class TuckerModel:
 
     @property
     def ranks(self) -> Shape:
+        """The shape of the core."""
         return self.core.shape
 
     @property
