@@ -21,14 +21,21 @@ class GaborModel(Reducer):
     step: int
 
     def __post_init__(self) -> None:
-        if not all(map(is_count, (self.scales, self.orientations, self.step))) or self.scales > 16:
+        are_counts = all(map(is_count, (self.scales, self.orientations, self.step)))
+        if not are_counts or self.scales > 16 or self.orientations > 360:
             raise MultilinearError(
                 "scales, orientations and step must be whole numbers of 1 or more, with at most "
-                f"16 scales, not {self.scales!r}, {self.orientations!r} and {self.step!r}."
+                f"16 scales and 360 orientations, not {self.scales!r}, {self.orientations!r} and "
+                f"{self.step!r}."
             )
         if len(self.sample_shape) > 2 and self.sample_shape[2:] != (3,):
             raise MultilinearError(
                 f"Gabor filters take grey or colour images, not samples of {self.sample_shape}."
+            )
+        # Each filter is a matrix that grows with the square of a side.
+        if max(self.sample_shape, default=0) > 65_535:
+            raise MultilinearError(
+                f"Gabor filters take sides of up to 65,535, not {self.sample_shape}. Resize them."
             )
 
     @property

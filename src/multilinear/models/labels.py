@@ -7,6 +7,7 @@ import numpy as np
 
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
+from multilinear.models.reducer import require_consistent
 
 _Kind = Literal["bool", "int", "uint", "float", "str", "object"]
 _KINDS: dict[str, _Kind] = {"b": "bool", "i": "int", "u": "uint", "f": "float", "U": "str"}
@@ -18,6 +19,13 @@ class Classes:
 
     values: tuple[bool | int | float | str, ...]
     kind: _Kind
+
+    def __post_init__(self) -> None:
+        try:
+            distinct = np.unique(self.to_array()).tolist()
+        except OverflowError:
+            distinct = []
+        require_consistent(len(distinct) > 0 and tuple(distinct) == self.values)
 
     @classmethod
     def of(cls, classes: Array) -> "Classes":

@@ -49,6 +49,8 @@ class LDAModel(LinearModel):
         require_consistent(0 < self.n_components <= self.directions.shape[1])
         require_consistent(self.counts.shape == (len(self.classes.values),))
         require_consistent(self.centres.shape == (len(self.counts), self.directions.shape[1]))
+        require_consistent(self.separations.shape == self.directions.shape[1:])
+        require_consistent(self.counts.min() >= 1 and self.counts.max() < 2**40)
 
     @property
     def n_features(self) -> int:

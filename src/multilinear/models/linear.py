@@ -22,6 +22,7 @@ class LinearModel(Reducer):
     def __post_init__(self) -> None:
         require_consistent(self.mean.shape == self.sample_shape)
         require_consistent(self.directions.ndim == 2 and len(self.directions) == self.mean.size)
+        require_consistent(self.directions.size > 0)
 
     def projector(self, dtype: DType, backend: Backend) -> BlockFunction:
         """(n, *sample_shape) -> the coordinates along every direction."""

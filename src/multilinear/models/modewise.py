@@ -21,6 +21,7 @@ class ModewiseModel(Reducer):
         require_consistent(self.mean is None or self.mean.shape == self.sample_shape)
         for factor, length in zip(self.factors, self.sample_shape, strict=True):
             require_consistent(factor is None or (factor.ndim == 2 and len(factor) == length))
+        require_consistent(0 < self.core_size <= prod(self.sample_shape))
 
     @property
     def by_axis(self) -> Factors:

@@ -28,6 +28,7 @@ class MPCAModel(CSAModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_consistent(self.order.ndim == 1 and self.order.dtype.kind == "i")
+        require_consistent(len(self.order) > 0 and self.scores.shape == self.order.shape)
         require_consistent(bool(((self.order >= 0) & (self.order < self.core_size)).all()))
 
     @property

@@ -40,6 +40,11 @@ class PCAModel(LinearModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_consistent(self.variances.shape == self.scales.shape == self.directions.shape[1:])
+        require_consistent(self.variances.min() >= 0 and self.scales.min() > 0)
+        if self.n_features >= self.mean.size:
+            # partial_fit goes on from these, and no data that it accepts gives larger ones.
+            require_consistent(self.variances.max() < 1e160 and np.abs(self.mean).max() < 1e80)
+            require_consistent(-2 < self.directions.min() <= self.directions.max() < 2)
 
     @property
     def n_features(self) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import inf, log10, prod, sqrt
 
+from multilinear.errors import FileFormatError
 from multilinear.solvers.moments import Moments
 from multilinear.solvers.survey import Survey
 
@@ -18,6 +19,15 @@ class Quality:
     n_elements: int
     #: 255 or 65535 for 8- and 16-bit data; otherwise the maximum minus the minimum.
     full_range: float
+
+    def __post_init__(self) -> None:
+        if not (
+            0 < self.n_samples <= self.n_elements < 2**63
+            and 0 <= self.squared_error < 1e200
+            and self.energy >= 0
+            and (self.full_range == 0 or self.full_range > 1e-100)
+        ):
+            raise FileFormatError("its measures of error are out of range")
 
     @classmethod
     def of(cls, surveyed: Survey, squared_error: float) -> "Quality":

@@ -31,6 +31,7 @@ class SelectionModel(Reducer):
     def __post_init__(self) -> None:
         require_consistent(self.scores.shape == (prod(self.sample_shape),))
         require_consistent(self.selected.ndim == 1 and self.selected.dtype.kind == "i")
+        require_consistent(len(self.selected) > 0)
         require_consistent(bool(((self.selected >= 0) & (self.selected < len(self.scores))).all()))
 
     @property

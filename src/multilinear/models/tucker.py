@@ -31,9 +31,12 @@ class TuckerModel:
     n_passes: float | None = None
 
     def __post_init__(self) -> None:
-        require_consistent(len(self.factors) == self.core.ndim)
+        require_consistent(len(self.factors) == len(self.singular_values) == self.core.ndim > 0)
         for factor, rank in zip(self.factors, self.core.shape, strict=True):
             require_consistent(factor is None or factor.shape[1:] == (rank,))
+            require_consistent(factor is None or self.core.dtype.kind == factor.dtype.kind == "f")
+        require_consistent(0 < self.core.size <= prod(self.shape))
+        require_consistent(not self.is_svd or all(factor is not None for factor in self.factors))
 
     @property
     def _by_axis(self) -> Factors:

@@ -29,6 +29,9 @@ class Calibration:
     #: What is accepted instead, where they were too few to calibrate on.
     fallback: Literal["typical images", "copies"] | None = None
 
+    def __post_init__(self) -> None:
+        check_rate(self.false_accept_rate)
+
     @property
     def calibrated(self) -> bool:
         return self.fallback is None

@@ -38,6 +38,8 @@ class Roster:
 
     def __post_init__(self) -> None:
         require_consistent(self.groups.shape == (len(self.samples),) == (len(self.names),))
+        require_consistent(self.groups.dtype.kind == "i" and self.samples.dtype.kind == "f")
+        require_consistent(all(len(v) == len(self.names) for v in self.conditions.values()))
         require_consistent(np.array_equal(np.unique(self.groups), range(len(self.classes.values))))
 
     @classmethod

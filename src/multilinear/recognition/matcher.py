@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from multilinear.algebra.types import Array
+from multilinear.errors import MultilinearError
 from multilinear.sources.threads import run_map
 
 
@@ -41,6 +42,12 @@ class Scores:
     sources: Array
     #: Per probe, the condition of its best match, for the methods that model conditions.
     conditions: list[dict[str, Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if np.isnan(self.values).any():
+            raise MultilinearError(
+                "The scores overflow: these samples are far from the scale of the model's."
+            )
 
 
 class Matcher(ABC):

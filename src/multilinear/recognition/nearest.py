@@ -9,6 +9,7 @@ from multilinear.algebra.types import DOUBLE, Array, Shape
 from multilinear.models.csa import CSAModel, fit_csa
 from multilinear.models.lda import LDAModel, fit_lda
 from multilinear.models.pca import PCAModel, fit_pca
+from multilinear.models.reducer import require_consistent
 from multilinear.recognition.matcher import Enrolled, Matcher, Scores, best_per_class
 from multilinear.sources.source import Source
 
@@ -25,6 +26,10 @@ class NearestMatcher(Matcher, Generic[Model]):
     reducer: Model
     groups: Array
     coordinates: Array
+
+    def __post_init__(self) -> None:
+        require_consistent(self.groups.dtype.kind == "i" and self.reducer.mean is not None)
+        require_consistent(self.coordinates.shape == (*self.groups.shape, self.reducer.n_features))
 
     def scores(self, features: Array) -> Scores:
         samples = features.reshape(-1, *self.reducer.sample_shape)

@@ -37,7 +37,13 @@ class TensorFacesMatcher(Matcher):
     rows: Array
 
     def __post_init__(self) -> None:
+        require_consistent(len(self.bases) == len(self.factors) + 2)
+        require_consistent(all(basis.ndim == 2 and basis.size > 0 for basis in self.bases))
         require_consistent(self.core.shape == tuple(basis.shape[-1] for basis in self.bases))
+        for factor, basis in zip(self.factors, self.bases[1:-1], strict=True):
+            require_consistent(len(factor.levels) == len(basis))
+            require_consistent(all(len(level) == len(factor.fields) for level in factor.levels))
+        require_consistent(self.rows.dtype.kind == "i" and self.core.dtype.kind == "f")
         shape = grid_shape(self.factors, len(self.bases[-1]), flat=True)
         require_consistent(self.visible.shape == self.rows.shape == shape)
         require_consistent(self.solvers.shape == (shape[0], self.core.shape[-1], len(self.core)))

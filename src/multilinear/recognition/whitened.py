@@ -39,6 +39,7 @@ class Whitened:
     prototypes: Array
 
     def __post_init__(self) -> None:
+        require_consistent(self.mean.ndim == self.removed.ndim == 1 and self.mean.size > 0)
         require_consistent(self.directions.shape == (*self.mean.shape, *self.removed.shape))
         require_consistent(self.prototypes.shape[:-1] == self.mean.shape)
 
@@ -92,6 +93,11 @@ class WhitenedMatcher(Matcher):
     #: For images: the sorted rows, and each enrolled image's quantiles.
     pixels: Whitened | None = None
     lighting: Array | None = None
+
+    def __post_init__(self) -> None:
+        require_consistent(self.groups.dtype.kind == "i")
+        require_consistent(self.coordinates.shape == (*self.groups.shape, len(self.main.removed)))
+        require_consistent(self.lighting is None or self.lighting.shape[:-1] == self.groups.shape)
 
     def scores(self, features: Array) -> Scores:
         width = len(self.main.mean)

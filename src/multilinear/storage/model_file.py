@@ -8,9 +8,13 @@ import msgspec
 import numpy as np
 
 from multilinear.algebra.types import Array
-from multilinear.errors import FileFormatError
+from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.images.collection import Preparation
 from multilinear.models.reducer import Reducer
+from multilinear.models.tucker import TuckerModel
+from multilinear.recognition.classifiers import Classifier
+from multilinear.recognition.gallery import Gallery
+from multilinear.storage import consistency
 from multilinear.storage.container import read_container, write_container
 from multilinear.storage.schemas import BIOMETRIC, GALLERIES, MODELS
 
@@ -43,6 +47,10 @@ class _Head:
     model: _GalleryHead = _GalleryHead()
 
 
+class _TooNew(Exception):
+    """A version or a method that this release does not know."""
+
+
 def save_model(path: str | os.PathLike[str], saved: Saved[Any]) -> None:
     arrays: dict[str, Array] = {}
 
@@ -54,8 +62,13 @@ def save_model(path: str | os.PathLike[str], saved: Saved[Any]) -> None:
         arrays[name := f"array{len(arrays)}"] = value
         return name
 
-    options = msgspec.to_builtins(saved.options, enc_hook=lambda value: np.asarray(value).tolist())
-    document = msgspec.json.encode({**vars(saved), "options": options}, enc_hook=encode)
+    try:
+        options = msgspec.to_builtins(saved.options, enc_hook=lambda v: np.asarray(v).tolist())
+        document = msgspec.json.encode({**vars(saved), "options": options}, enc_hook=encode)
+        # JSON turns NaN into null, for one. A file that cannot be read must not replace a good one.
+        _decode(document, arrays)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise MultilinearError(f"The model cannot be stored in {path}: {error}.") from error
     write_container(path, document.decode(), arrays, private=saved.method in BIOMETRIC)
 
 
@@ -69,26 +82,40 @@ def load_reducer(path: str | os.PathLike[str]) -> Saved[Reducer]:
 
 def load_model(path: str | os.PathLike[str]) -> Saved[Any]:
     document, arrays = read_container(path)
+    try:
+        return _decode(document.encode(), arrays)
+    except _TooNew as error:
+        raise FileFormatError(
+            f"{path} holds {error}, which is newer than this release can read. Upgrade multilinear."
+        ) from None
+    except (msgspec.DecodeError, MultilinearError, RecursionError) as error:
+        raise FileFormatError(f"{path} is not a valid model: {str(error).rstrip('.')}.") from error
+
+
+def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
+    unused = dict(arrays)
 
     def decode(_: type, name: object) -> Array:
-        if not isinstance(name, str) or name not in arrays:
-            raise FileFormatError(f"it lacks the array {name!r}")
-        return arrays[name]
+        if not isinstance(name, str) or name not in unused:
+            raise FileFormatError("an array is missing")
+        consistency.check_array(unused[name])
+        return unused.pop(name)
 
-    try:
-        head = msgspec.json.decode(document, type=_Head)
-        kind = (
-            GALLERIES.get(head.model.method)
-            if head.method == "gallery"
-            else MODELS.get(head.method)
-        )
-        if head.format_version > FORMAT_VERSION or kind is None:
-            raise FileFormatError(
-                f"{path} holds a {head.method!r} model in format version {head.format_version}, "
-                "which is newer than this release can read. Upgrade multilinear."
-            )
-        schema: Any = Saved.__class_getitem__(kind)  # type: ignore[attr-defined]
-        saved: Saved[Any] = msgspec.json.decode(document, type=schema, dec_hook=decode)
-    except msgspec.DecodeError as error:
-        raise FileFormatError(f"{path} is not a valid model: {error}.") from error
+    head = msgspec.json.decode(document, type=_Head)
+    kind = GALLERIES.get(head.model.method) if head.method == "gallery" else MODELS.get(head.method)
+    if head.format_version > FORMAT_VERSION or kind is None:
+        raise _TooNew(f"a {head.method!r} model in format version {head.format_version}")
+    schema: Any = Saved.__class_getitem__(kind)  # type: ignore[attr-defined]
+    saved: Saved[Any] = msgspec.json.decode(document, type=schema, dec_hook=decode)
+    if "memory" in saved.options:
+        raise FileFormatError("it sets a memory budget, which belongs to the machine")
+    # The one option that is used as it stands. The others wait for a fit, which checks them.
+    msgspec.convert(saved.options.get("tolerance"), float | None)
+    model = saved.model
+    if not isinstance(model, TuckerModel):
+        consistency.check_input(model.sample_shape, saved.preparation, saved.feature_names)
+    if isinstance(model, Gallery):
+        consistency.check_gallery(model)
+    if isinstance(model, Classifier):
+        consistency.check_classifier(model, sum(array.size for array in arrays.values()))
     return saved
