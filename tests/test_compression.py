@@ -1,10 +1,13 @@
 import dataclasses
 import io
+import json
+import shutil
 import subprocess
 import sys
 from functools import reduce
 from pathlib import Path
 
+import mutations
 import numpy as np
 import oracles
 import pytest
@@ -290,6 +293,19 @@ sys.exit(main([*sys.argv[1:], "--memory", "80MB"]) or peak() - before > 80e6)
         assert subprocess.run([sys.executable, "-c", script, *words], cwd=tmp_path).returncode == 0
 
 
+def blank_images(entry, count):
+    """An index's part of `count` images of 100 MB each, which takes no coded bytes."""
+    mutations.describe_chunk(entry, b"")
+    entry["layout"].update(tiling={}, modes=[], core_shape=[1, 5000, 5000], mean_step=None)
+    return {
+        "shape": [count, 5000, 5000],
+        "leading": 1,
+        "dtype": "float32",
+        "names": [f"{i}.png" for i in range(count)],
+        "chunks": [{**entry, "box": [[i, i + 1], [0, 5000], [0, 5000]]} for i in range(count)],
+    }
+
+
 class TestDamage:
     @pytest.fixture
     def archive(self, command, colour_folder):
@@ -326,6 +342,33 @@ class TestDamage:
         self.rewrite(archive, lambda part: dataclasses.replace(part, shape=(3, 4, 10**6, 10**6, 3)))
         with pytest.raises(ml.FileFormatError, match="contradicts"):
             ml.decompress(archive)
+
+    @pytest.mark.parametrize("name", ["p0//1.png", "./x.png", "a/" * 2000 + "x.png"], ids=len)
+    def test_a_name_must_be_a_plain_path(self, archive, command, name):
+        self.rewrite(archive, lambda part: dataclasses.replace(part, names=(name, *part.names[1:])))
+        assert "is damaged: the name" in command.error("decompress", archive, "-o", "out")
+
+    def test_chunks_that_overlap_and_so_leave_a_gap_are_refused(self, tmp_path, rng):
+        ml.compress(rng.random((4, 60, 100)), path := tmp_path / "x.mlz", memory="1MB")
+        index, chunks = mutations.split_archive(path.read_bytes())
+        first, second = index["parts"][0]["chunks"]
+        second["box"] = first["box"]
+        path.write_bytes(mutations.join_archive(json.dumps(index).encode(), chunks))
+        with pytest.raises(ml.FileFormatError, match="contradicts"):
+            ml.decompress(path)
+
+    def test_a_result_that_cannot_fit_is_refused_before_decoding(
+        self, archive, command, monkeypatch
+    ):
+        usage = shutil.disk_usage(".")._replace(free=10**9)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+        index, _ = mutations.split_archive(archive.read_bytes())
+        index["parts"] = [blank_images(index["parts"][0]["chunks"][0], 20_000)]
+        archive.write_bytes(mutations.join_archive(json.dumps(index).encode(), []))
+        with pytest.raises(ml.MultilinearError, match=r"Decompressing.*\d.*\.npy.*only"):
+            ml.decompress(archive)
+        for output in ("out", "new/out.npy"):
+            assert "larger disk" in command.error("decompress", archive, "-o", output)
 
     def test_random_chunks_with_valid_checksums_give_only_our_error(self, archive, rng):
         with archive_file.open_archive(archive) as opened:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from multilinear.algebra.types import Array, Shape
 from multilinear.errors import FileFormatError, MultilinearError
-from multilinear.images.form import Form
-from multilinear.sources.memory import allocate, parse_memory
+from multilinear.images.form import Depth, Form
+from multilinear.sources.memory import allocate, parse_memory, require_disk, require_memory
 from multilinear.sources.pages import release_pages
 from multilinear.sources.progress import quiet, stage, ticker
 from multilinear.sources.threads import own_cores, run_all
@@ -26,6 +27,9 @@ from multilinear.storage.pictures import output_names, write_image
 Only = str | int | slice | None
 #: What decoding a chunk takes, per element of a float32 chunk; a float64 one takes twice as much.
 WORKING_BYTES = 18
+#: What making a chunk's bases orthonormal takes, per element of theirs.
+BASIS_BYTES = 32
+_LESS = "or pick some of the samples with --only (only= in Python)."
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class _Selection:
     def shape(self) -> Shape:
         return (self.stop - self.start, *self.part.sample_shape)
 
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * np.dtype(self.part.dtype).itemsize
+
 
 def decompress(
     path: str | os.PathLike[str], only: Only = None, *, memory: int | str | None = None
@@ -54,6 +62,11 @@ def decompress(
     budget = parse_memory(memory)
     with open_archive(path) as archive:
         selections = _select(archive, only)
+        require_memory(
+            sum(selection.nbytes for selection in selections),
+            f"Decompressing {path}",
+            f"Write it to a .npy file with 'multilinear decompress', {_LESS}",
+        )
         arrays = [_decoded(archive, s, np.empty(s.shape, s.part.dtype), budget) for s in selections]
     if len(arrays) == 1:
         return np.asarray(arrays[0][0]) if selections[0].single else arrays[0]
@@ -72,6 +85,7 @@ def decompress_to_npy(archive: Archive, output: Path, only: Only, memory: int) -
             f"{archive.path} holds images of several sizes or depths, which one array cannot. "
             "Write a folder instead."
         )
+    _require_room(archive, [selection], output)
     shape = selection.shape[selection.single :]
     with new_npy(output, shape, np.dtype(selection.part.dtype)) as array:
         _decoded(archive, selection, array.reshape(selection.shape), memory)
@@ -81,6 +95,7 @@ def decompress_to_npy(archive: Archive, output: Path, only: Only, memory: int) -
 def decompress_to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
     """Returns the number of images written."""
     selections, outputs = _select(archive, only), dict(_output_names(archive))
+    _require_room(archive, selections, output)
     with new_folder(output) as folder:
         for selection in selections:
             room = allocate(selection.shape, np.dtype(selection.part.dtype), memory // 8)
@@ -88,12 +103,28 @@ def decompress_to_folder(archive: Archive, output: Path, only: Only, memory: int
             names = (selection.part.names or ())[selection.start : selection.stop]
 
             def write(named: tuple[str, Array]) -> None:
-                write_image(folder / outputs[named[0]], named[1])
+                name = outputs[named[0]]
+                try:
+                    write_image(folder / name, named[1])
+                # A name from another system may be one that this disk cannot take.
+                except OSError as error:
+                    cause = error.strerror or error
+                    raise MultilinearError(f"Cannot write {output / name}: {cause}.") from error
                 release_pages(named[1])
 
             with stage("Writing images"):
                 run_all(write, list(zip(names, images, strict=True)))
     return sum(selection.shape[0] for selection in selections)
+
+
+def _require_room(archive: Archive, selections: list[_Selection], output: Path) -> None:
+    destination = output.expanduser().resolve()
+    require_disk(
+        next(folder for folder in (destination, *destination.parents) if folder.is_dir()),
+        sum(selection.nbytes for selection in selections),
+        f"Decompressing {archive.path}",
+        f"Choose an output on a larger disk, {_LESS}",
+    )
 
 
 def _output_names(archive: Archive) -> Iterator[tuple[str, str]]:
@@ -105,8 +136,10 @@ def _output_names(archive: Archive) -> Iterator[tuple[str, str]]:
                 f"{archive.path} holds an array, so the output must end in .npy."
             )
         shape = part.sample_shape
-        if len(shape) < 2 or shape[2:] not in ((), (3,)):
-            raise FileFormatError(f"{archive.path} is damaged: its images have shape {shape}.")
+        if len(shape) < 2 or shape[2:] not in ((), (3,)) or part.dtype not in get_args(Depth):
+            raise FileFormatError(
+                f"{archive.path} is damaged: its images are {part.dtype} of shape {shape}."
+            )
         names += part.names
         forms += [Form(shape[1], shape[0], len(shape) == 3, part.dtype)] * len(part.names)  # type: ignore[arg-type]
     return zip(names, output_names(names, forms), strict=True)
@@ -146,13 +179,9 @@ def _select(archive: Archive, only: Only) -> list[_Selection]:
 def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -> Array:
     """Fill `out` from the chunks that overlap the selection."""
     part, wanted = selection.part, []
-    numbers = np.arange(part.n_samples).reshape(part.shape[: part.leading])
     for entry in part.chunks:
-        # Outer axes are cut first, so a chunk's samples are a run.
-        held = numbers[entry.tile[: part.leading]]
-        first, stop = int(held.flat[0]), int(held.flat[-1]) + 1
-        if stop - first != held.size:
-            raise FileFormatError(f"{archive.path} is damaged: a chunk's samples are scattered.")
+        held = part.samples_in(entry)
+        first, stop = held.start, held.stop
         if first < selection.stop and stop > selection.start:
             wanted.append((entry, first, max(first, selection.start), min(stop, selection.stop)))
     needed = max(
@@ -162,6 +191,12 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
         raise MultilinearError(
             f"{archive.path} was written in chunks that need --memory {-(-needed // 10**6)}MB."
         )
+    bases = max(entry.layout.basis_elements(entry.shape) for entry, *_ in wanted)
+    require_memory(
+        needed + bases * BASIS_BYTES,
+        f"Decoding a chunk of {archive.path}",
+        "Decompress it on a larger machine.",
+    )
     with own_cores(), stage("Decompressing"):
         tick = ticker(len(wanted))
         for entry, first, start, stop in wanted:

@@ -57,8 +57,20 @@ class Layout:
                 0 < rank <= length if axis in self.modes else rank == length
                 for axis, (rank, length) in enumerate(zip(self.core_shape, tiled, strict=True))
             )
-            and sum(tiled[axis] * self.core_shape[axis] for axis in self.modes)
-            <= 8 * prod(shape) + 10**7
+            and self.basis_elements(shape) <= 8 * prod(shape) + 10**7
+        )
+
+    def basis_elements(self, shape: Shape) -> int:
+        tiled = self.tiling.shape(shape)
+        return sum(tiled[axis] * self.core_shape[axis] for axis in self.modes)
+
+    def restores(self, dtype: DType) -> bool:
+        """Whether any coded integers give values of `dtype` without an overflow on the way."""
+        levels, largest = self.levels, 1e100 if self.double else 1e18
+        return (
+            (self.double or kernels.working_dtype(dtype) == SINGLE)
+            and max(map(abs, (levels.step, self.offset, self.mean_step or 0))) < largest
+            and max(abs(levels.one), abs(levels.bias)) < 1e6
         )
 
 

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
@@ -16,13 +17,14 @@ import numpy as np
 
 from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.compression.chunk import Chunk, Layout
-from multilinear.errors import FileFormatError
+from multilinear.errors import FileFormatError, MultilinearError
 
 MAGIC, FORMAT_VERSION = b"\x89MLZ\r\n\x1a\n", 1
 CODEC = "tucker-waves-1"
 _HEADER, _FOOTER = struct.Struct("<8sI"), struct.Struct("<Q32s")
 FRAME_BYTES = _HEADER.size + _FOOTER.size
 LARGEST_INDEX, LARGEST_CHUNK = 1 << 28, 25_000_000
+MOST_AXES, LONGEST_NAME, DEEPEST_NAME = 64, 4096, 255
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 
@@ -63,22 +65,46 @@ class Part:
     def sample_shape(self) -> Shape:
         return self.shape[self.leading :]
 
+    def samples_in(self, entry: ChunkEntry) -> range:
+        """The samples from a chunk's first to its last."""
+        first = last = 0
+        for (start, stop), length in zip(entry.box[: self.leading], self.shape, strict=False):
+            first, last = first * length + start, last * length + stop - 1
+        return range(first, last + 1)
+
     def is_valid(self) -> bool:
-        shapes = [entry.shape for entry in self.chunks]
         return (
             self.dtype in _DTYPES
             and 1 <= self.leading <= min(2, len(self.shape))
-            and min(self.shape) > 0
+            and len(self.shape) <= MOST_AXES
+            and all(0 < length < 2**63 for length in self.shape)
             and (self.names is None or len(self.names) == self.n_samples)
-            and all(len(shape) == len(self.shape) for shape in shapes)
-            and sum(map(prod, shapes)) == prod(self.shape)
-            and all(
-                0 <= start < stop <= length
-                for entry in self.chunks
-                for (start, stop), length in zip(entry.box, self.shape, strict=True)
-            )
-            and all(prod(shape) <= 2 * LARGEST_CHUNK for shape in shapes)
-            and all(entry.size >= 0 and entry.layout.fits(entry.shape) for entry in self.chunks)
+            and all(len(entry.box) == len(self.shape) for entry in self.chunks)
+            and self._is_covered_once()
+            and all(map(self._can_decode, self.chunks))
+        )
+
+    def _is_covered_once(self) -> bool:
+        """The boxes are the cells of a grid. A gap would be returned as uninitialised memory."""
+        boxes, cells = {entry.box for entry in self.chunks}, 1
+        for axis, length in enumerate(self.shape):
+            spans = sorted({box[axis] for box in boxes})
+            edges = [0, *(stop for _, stop in spans)]
+            if spans != list(pairwise(edges)) or edges[-1] != length:
+                return False
+            cells *= len(spans)
+        return cells == len(boxes) == len(self.chunks)
+
+    def _can_decode(self, entry: ChunkEntry) -> bool:
+        shape, samples = entry.shape, self.samples_in(entry)
+        return (
+            entry.size >= 0
+            and min(shape) > 0
+            and prod(shape) <= 2 * LARGEST_CHUNK
+            # Outer axes are cut first, so a chunk's samples are a run.
+            and samples.stop - samples.start == prod(shape[: self.leading])
+            and entry.layout.fits(shape)
+            and entry.layout.restores(np.dtype(self.dtype))
         )
 
 
@@ -111,7 +137,13 @@ def header() -> bytes:
 
 def trailer(index: Index) -> bytes:
     """What follows the chunks."""
-    packed = zlib.compress(msgspec.json.encode(index), 9)
+    text = msgspec.json.encode(index)
+    if len(text) > LARGEST_INDEX:
+        raise MultilinearError(
+            f"The archive's index would take over {LARGEST_INDEX // 10**6} MB. Raise --memory, so "
+            "that there are fewer chunks, or compress the source in several pieces."
+        )
+    packed = zlib.compress(text, 9)
     return packed + _FOOTER.pack(len(packed), hashlib.sha256(header() + packed).digest())
 
 
@@ -156,14 +188,15 @@ class Archive:
             index = msgspec.json.decode(
                 zlib.decompressobj().decompress(packed, LARGEST_INDEX), type=Index
             )
-        except (zlib.error, msgspec.DecodeError) as error:
+        except (zlib.error, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise self._damaged(f"its index is not valid ({error})") from error
         if index.codec != CODEC:
             raise FileFormatError(
                 f"{self.path} uses the codec {index.codec!r}. Upgrade multilinear."
             )
         coded = sum(entry.size for part in index.parts for entry in part.chunks)
-        if not (index.parts and all(part.is_valid() for part in index.parts)):
+        named = len(index.parts) == 1 or all(part.names for part in index.parts)
+        if not (index.parts and named and all(part.is_valid() for part in index.parts)):
             raise self._damaged("its index contradicts itself")
         if coded != self.size - FRAME_BYTES - length:
             raise self._damaged("bytes were added or removed")
@@ -171,6 +204,11 @@ class Archive:
             path = PurePath(name)
             if path.anchor or ".." in path.parts or not path.parts or "\0" in name:
                 raise self._damaged(f"the name {name!r} leads outside the output folder")
+            if len(name) > LONGEST_NAME or len(path.parts) > DEEPEST_NAME:
+                raise self._damaged(f"the name {name[:40]!r}... is too long")
+            # Another spelling of a name would overwrite that image.
+            if path.as_posix() != name:
+                raise self._damaged(f"the name {name!r} is not a plain path")
         return version, index
 
     def _content(self, entry: ChunkEntry) -> bytes:

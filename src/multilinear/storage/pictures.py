@@ -55,5 +55,7 @@ def output_names(names: Sequence[str], forms: Sequence[Form]) -> list[str]:
 
 def write_image(path: Path, pixels: Array) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    # Pillow sees no suffix in a name such as "..png".
+    kind = Image.registered_extensions()[path.suffix.lower()]
     # PNG's default level takes three times as long, for files about a tenth smaller.
-    Image.fromarray(np.ascontiguousarray(pixels)).save(path, compress_level=1)
+    Image.fromarray(np.ascontiguousarray(pixels)).save(path, kind, compress_level=1)
