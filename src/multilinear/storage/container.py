@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from multilinear.algebra.types import Array
 from multilinear.errors import FileFormatError
+from multilinear.sources.memory import require_memory
 from multilinear.storage.atomic import new_file
 
 
@@ -25,7 +26,13 @@ def write_container(
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata = {"multilinear": document, "sha256": _checksum(document, packed)}
     with new_file(path, private=private) as staged:
-        staged.write_bytes(save(packed, metadata))
+        # safetensors renames a private file of its own over the staged one.
+        mode = staged.stat().st_mode
+        try:
+            save_file(packed, staged, metadata)
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {str(error).rpartition(': ')[2]}") from error
+        staged.chmod(mode)
 
 
 def read_container(path: str | os.PathLike[str]) -> tuple[str, dict[str, Array]]:
@@ -33,12 +40,14 @@ def read_container(path: str | os.PathLike[str]) -> tuple[str, dict[str, Array]]
     location = Path(path).expanduser()
     with location.open("rb") as start:
         ours = b'"multilinear"' in start.read(256)
+    if ours:
+        require_memory(location.stat().st_size, f"Loading {path}", "Load it on a larger machine.")
     try:
         with safe_open(location, framework="numpy") as file:
             metadata = file.metadata() or {}
             document = metadata["multilinear"]
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, KeyError, TypeError, AttributeError) as error:
+    except (SafetensorError, KeyError, TypeError, AttributeError, ValueError) as error:
         cause = "is truncated or damaged" if ours else "is not a multilinear model file"
         raise FileFormatError(f"{path} {cause}.") from error
     if metadata.get("sha256") != _checksum(document, arrays):
