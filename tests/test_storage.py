@@ -1,4 +1,9 @@
 import json
+import resource
+import stat
+import threading
+import tracemalloc
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +12,7 @@ import pytest
 import multilinear as ml
 from multilinear.images.decoding import Form
 from multilinear.storage import atomic, container
+from multilinear.storage.galleries import editing_gallery
 from multilinear.storage.model_file import FORMAT_VERSION
 from multilinear.storage.pictures import output_names
 from multilinear.storage.schemas import GALLERIES, MODELS
@@ -87,6 +93,136 @@ def test_a_valid_checksum_is_not_enough(model_file, change, message):
     rewrite(model_file, change)
     with pytest.raises(ml.FileFormatError, match=message):
         ml.load(model_file)
+
+
+def put(name, value):
+    return lambda _, arrays: arrays[name].put(0, value)
+
+
+def setting(*keys, **fields):
+    def change(document, _):
+        for key in keys:
+            document = document[key]
+        document.update(fields)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "message"),
+    [
+        ("pca", put("array0", np.nan), "NaN"),
+        ("pca", setting("model", "quality", n_samples=0), "out of range"),
+        ("pca", setting("preparation", "form", width=10**6), "do not fit"),
+        ("pca", setting("options", memory="1MB"), "memory budget"),
+        ("lda", setting("model", "classes", kind="int"), "not a valid model"),
+        ("gabor", setting("model", orientations=10**6), "360 orientations"),
+        ("subspace", setting("model", sample_shape=[2**30, 2**30]), "larger than the format"),
+        ("subspace", setting("model", features="gradients"), "matcher does not fit"),
+        ("tensorfaces", setting("model", names=[]), "do not fit"),
+        ("tensorfaces", setting("options", tolerance="far"), "not a valid model"),
+        ("gallery-csa", put("array5", 2**63 - 1), "do not fit"),
+    ],
+)
+def test_parts_that_disagree_are_refused_on_opening(tmp_path, kind, change, message):
+    (path := tmp_path / "file").write_bytes((GOLDEN / f"v1-{kind}.safetensors").read_bytes())
+    rewrite(path, change)
+    with pytest.raises(ml.FileFormatError, match=message):
+        ml.load(path)
+
+
+def test_a_model_that_could_not_be_read_back_is_not_saved(model_file, rng):
+    before, conditions = model_file.read_bytes(), {"angle": [0.0, np.inf] * 2}
+    model = ml.TensorFaces().fit(rng.random((4, 5)), [0, 0, 1, 1], conditions)
+    with pytest.raises(ml.MultilinearError, match="cannot be stored"):
+        model.save(model_file)
+    assert model_file.read_bytes() == before
+
+
+@pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
+@pytest.mark.parametrize("estimator", [ml.Recognizer, ml.TensorFaces, ml.SubspaceClassifier])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [3, 7],
+        ["1", "João"],
+        [False, True],
+        [1.0, 2.0],
+        np.uint64([1, 2**64 - 1]),
+        np.array(["a", "b"], object),
+    ],
+    ids=str,
+)
+def test_labels_keep_their_type(tmp_path, rng, estimator, labels):
+    x, y = rng.random((8, 6)), np.tile(labels, 4)
+    estimator().fit(x, y).save(tmp_path / "file")
+    loaded = ml.load(tmp_path / "file")
+    np.testing.assert_array_equal(loaded.classes_, np.asarray(labels), strict=True)
+    assert loaded.predict(x).dtype == y.dtype
+
+
+def test_saving_makes_no_copy_of_the_arrays(tmp_path, rng):
+    tucker = ml.Tucker(rng.random((1000, 1000)), (None, None), (None, None), 0.0)
+    tracemalloc.start()
+    tucker.save(tmp_path / "file")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < tucker.core.nbytes / 4
+
+
+def test_a_model_file_has_the_usual_permissions_or_keeps_its_own(model_file, tmp_path):
+    (tmp_path / "usual").touch()
+    assert model_file.stat().st_mode == (tmp_path / "usual").stat().st_mode
+    model_file.chmod(0o640)
+    ml.load(model_file).save(model_file)
+    assert stat.S_IMODE(model_file.stat().st_mode) == 0o640
+
+
+def test_edits_of_a_gallery_take_turns_and_leave_no_lock(tmp_path):
+    (path := tmp_path / "g").write_bytes((GOLDEN / "v1-gallery-csa.safetensors").read_bytes())
+    steps = []
+
+    def edit():
+        for _ in range(10):
+            with editing_gallery(path):
+                steps.append("in")
+                ml.load(path)
+                steps.append("out")
+
+    threads = [threading.Thread(target=edit) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert steps == ["in", "out"] * 40
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@contextmanager
+def files_of_at_most(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("fit faces -o file", "fit faces -o file --force"),
+        ("compress faces -o file", "compress faces -o file --force"),
+        ("enroll faces -o file", "enroll faces/p0 --label new --into file"),
+    ],
+)
+def test_a_full_disk_leaves_the_old_file_and_one_message(command, colour_folder, first, second):
+    command.json(*first.split())
+    before = Path("file").read_bytes()
+    with files_of_at_most(len(before) // 2):
+        message = command.error(*second.split())
+    assert "File too large" in message
+    assert Path("file").read_bytes() == before
 
 
 def test_strided_arrays_keep_their_values(tmp_path):

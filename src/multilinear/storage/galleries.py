@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,5 +35,12 @@ def editing_gallery(path: Path) -> Iterator[Saved[Gallery[Any]]]:
     from filelock import FileLock
 
     target = path.resolve(strict=True)
-    with FileLock(target.with_name(f".{target.name}.lock")):
-        yield load_gallery(path)
+    lock = target.with_name(f".{target.name}.lock")
+    with FileLock(lock):
+        try:
+            yield load_gallery(path)
+        finally:
+            # Safe only while it is held: filelock starts again if the file that it won is gone.
+            # Windows refuses, and there filelock removes the file itself.
+            with suppress(PermissionError):
+                lock.unlink()
