@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from multilinear.algebra.types import DOUBLE, Array, DType, Factors, Shape
 from multilinear.errors import MultilinearError
 from multilinear.models.modewise import ModewiseModel
 from multilinear.models.quality import Quality
-from multilinear.models.reducer import BlockFunction
+from multilinear.models.reducer import BlockFunction, require_consistent
 from multilinear.solvers.compact import compact_fit
 from multilinear.solvers.moments import Moments
 from multilinear.solvers.rank_table import error_budget
@@ -46,6 +47,12 @@ class CSAModel(ModewiseModel):
     converged: bool
     #: Whether the error asked for is too small for float32 results.
     always_double: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Nothing else in a file bears out the length of a mode that is left alone.
+        quality = self.quality
+        require_consistent(quality.n_elements == quality.n_samples * prod(self.sample_shape))
 
     @property
     def compression_ratio(self) -> float:

@@ -12,6 +12,7 @@ from multilinear.errors import MultilinearError
 from multilinear.models.labels import class_indices
 from multilinear.models.lda import Shrinkage, check_shrinkage, fit_lda
 from multilinear.models.modewise import ModewiseModel
+from multilinear.models.reducer import require_consistent
 from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.discriminant import discriminants, shrunk_spread
 from multilinear.solvers.moments import WIDEST_SCATTER, weighted, within_classes
@@ -31,6 +32,10 @@ DEFAULT_LOSS = 0.1
 class MLDAModel(ModewiseModel):
     n_samples: int
     iterations: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_consistent(self.mean is not None)
 
     def summary(self) -> dict[str, Any]:
         return {
