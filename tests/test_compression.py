@@ -348,6 +348,11 @@ class TestDamage:
         self.rewrite(archive, lambda part: dataclasses.replace(part, names=(name, *part.names[1:])))
         assert "is damaged: the name" in command.error("decompress", archive, "-o", "out")
 
+    def test_images_of_one_name_each_get_a_file(self, archive, command):
+        self.rewrite(archive, lambda part: dataclasses.replace(part, names=("x.png",) * 12))
+        command.json("decompress", archive, "-o", "out")
+        assert len(list(Path("out").iterdir())) == 12
+
     def test_chunks_that_overlap_and_so_leave_a_gap_are_refused(self, tmp_path, rng):
         ml.compress(rng.random((4, 60, 100)), path := tmp_path / "x.mlz", memory="1MB")
         index, chunks = mutations.split_archive(path.read_bytes())

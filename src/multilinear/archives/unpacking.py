@@ -3,9 +3,8 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from math import prod
 from pathlib import Path
 from typing import get_args
@@ -94,23 +93,23 @@ def decompress_to_npy(archive: Archive, output: Path, only: Only, memory: int) -
 
 def decompress_to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
     """Returns the number of images written."""
-    selections, outputs = _select(archive, only), dict(_output_names(archive))
+    selections, outputs = _select(archive, only), _output_names(archive)
     _require_room(archive, selections, output)
     with new_folder(output) as folder:
         for selection in selections:
             room = allocate(selection.shape, np.dtype(selection.part.dtype), memory // 8)
             images = _decoded(archive, selection, room, memory)
-            names = (selection.part.names or ())[selection.start : selection.stop]
+            names = outputs[id(selection.part)][selection.start : selection.stop]
 
             def write(named: tuple[str, Array]) -> None:
-                name = outputs[named[0]]
+                name, image = named
                 try:
-                    write_image(folder / name, named[1])
+                    write_image(folder / name, image)
                 # A name from another system may be one that this disk cannot take.
                 except OSError as error:
                     cause = error.strerror or error
                     raise MultilinearError(f"Cannot write {output / name}: {cause}.") from error
-                release_pages(named[1])
+                release_pages(image)
 
             with stage("Writing images"):
                 run_all(write, list(zip(names, images, strict=True)))
@@ -127,7 +126,8 @@ def _require_room(archive: Archive, selections: list[_Selection], output: Path) 
     )
 
 
-def _output_names(archive: Archive) -> Iterator[tuple[str, str]]:
+def _output_names(archive: Archive) -> dict[int, list[str]]:
+    """By each part's id. Two images may share a name, and each still gets a file."""
     names: list[str] = []
     forms: list[Form] = []
     for part in archive.index.parts:
@@ -142,7 +142,8 @@ def _output_names(archive: Archive) -> Iterator[tuple[str, str]]:
             )
         names += part.names
         forms += [Form(shape[1], shape[0], len(shape) == 3, part.dtype)] * len(part.names)  # type: ignore[arg-type]
-    return zip(names, output_names(names, forms), strict=True)
+    outputs = iter(output_names(names, forms))
+    return {id(part): list(islice(outputs, part.n_samples)) for part in archive.index.parts}
 
 
 def _select(archive: Archive, only: Only) -> list[_Selection]:
