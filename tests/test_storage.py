@@ -114,6 +114,7 @@ def setting(*keys, **fields):
         ("pca", put("array0", np.nan), "NaN"),
         ("pca", setting("model", "quality", n_samples=0), "out of range"),
         ("pca", setting("preparation", "form", width=10**6), "do not fit"),
+        ("pca", setting("options", max_error=10**400), "out of range"),
         ("pca", setting("options", memory="1MB"), "memory budget"),
         ("lda", setting("model", "classes", kind="int"), "not a valid model"),
         ("gabor", setting("model", orientations=10**6), "360 orientations"),

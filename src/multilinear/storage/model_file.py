@@ -107,6 +107,8 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
         raise _TooNew(f"a {head.method!r} model in format version {head.format_version}")
     schema: Any = Saved.__class_getitem__(kind)  # type: ignore[attr-defined]
     saved: Saved[Any] = msgspec.json.decode(document, type=schema, dec_hook=decode)
+    if any(isinstance(value, int) and abs(value) >= 2**64 for value in saved.options.values()):
+        raise FileFormatError("an option is out of range")
     if "memory" in saved.options:
         raise FileFormatError("it sets a memory budget, which belongs to the machine")
     # The one option that is used as it stands. The others wait for a fit, which checks them.
