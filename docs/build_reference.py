@@ -81,8 +81,9 @@ def page():
     assert sorted(" ".join(SECTIONS.values()).split()) == sorted(ml.__all__)
     parts = [
         "# API reference",
-        "Every name is in `multilinear`. The estimators also have scikit-learn's usual methods, such as\n"
-        "`fit_transform` and `score`. `python docs/build_reference.py` writes this page from the docstrings.",
+        "Every name is in `multilinear`. The estimators also have scikit-learn's usual methods, "
+        "such as\n`fit_transform` and `score`. `python docs/build_reference.py` writes this page "
+        "from the docstrings.",
     ]
     for title, names in SECTIONS.items():
         parts += [f"## {title}", *(entry(name, getattr(ml, name)) for name in names.split())]

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from multilinear.errors import MultilinearError, import_extra
-from multilinear.storage.atomic import discard_staged
+from multilinear.storage.atomic import discard_transients
 
 INTERRUPTED = 130
 #: How long the work has to stop by itself after Ctrl-C.
@@ -62,7 +62,7 @@ def stop_promptly() -> None:
         while listening.recv(1)[0] not in (signal.SIGINT, signal.SIGTERM):
             pass
         time.sleep(GRACE_SECONDS)
-        discard_staged()
+        discard_transients()
         show_cursor = "\x1b[?25h\n" if sys.stderr.isatty() else ""
         print(f"{show_cursor}error: Interrupted.", file=sys.stderr, flush=True)
         os._exit(INTERRUPTED)

@@ -1,6 +1,7 @@
 """TensorFaces and the per-class subspace classifier."""
 
 from math import prod
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -77,6 +78,11 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
         fields of a collection's pattern after the first, or else to each person's images in
         order, as the factor "image". Images in one cell are averaged, and empty cells are filled.
         """
+        if not (
+            self.tolerance is None
+            or (isinstance(self.tolerance, Real) and float(self.tolerance) >= 0)
+        ):
+            raise MultilinearError(f"tolerance must be 0 or more, not {self.tolerance!r}.")
         source = self._as_source(X)
         labels = np.asarray(self._labels(X, y, source))
         require_room(source.shape[0], prod(source.shape[1:]))

@@ -13,6 +13,7 @@ from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import Array, Factors, Shape
 from multilinear.models.reducer import require_consistent
 from multilinear.sources.blocks import Blocking
+from multilinear.sources.memory import require_memory
 from multilinear.sources.source import Mapped, Source
 
 
@@ -94,6 +95,9 @@ class TuckerModel:
 
     def __iter__(self) -> Iterator[Any]:
         """The core and the list of factors, as TensorLy takes them: None becomes an identity."""
+        alone = (n for u, n in zip(self.factors, self.shape, strict=True) if u is None)
+        size = sum(n * n for n in alone) * self.core.itemsize
+        require_memory(size, "The identity matrices", "Use .core and .factors instead.")
         yield self.core
         pairs = zip(self.factors, self.shape, strict=True)
         yield [np.eye(length, dtype=self.core.dtype) if u is None else u for u, length in pairs]

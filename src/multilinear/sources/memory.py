@@ -15,7 +15,7 @@ from multilinear.errors import MultilinearError
 DEFAULT_MEMORY = 10**9
 SMALLEST_MEMORY = 10**6
 
-_SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 

@@ -3,35 +3,46 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from multilinear.errors import MultilinearError
 
-_staged: set[Path] = set()
+_leftovers: set[Path] = set()
 
 
-def discard_staged() -> None:
-    """Remove every unfinished output, for a process that is about to end without unwinding."""
-    for path in list(_staged):
+@contextmanager
+def transient(path: Path) -> Iterator[Path]:
+    """`path` is removed when the block ends, or by `discard_transients` if it never does."""
+    _leftovers.add(path)
+    try:
+        yield path
+    finally:
         _discard(path)
 
 
-def _discard(staged: Path) -> None:
-    if staged.is_dir():
-        shutil.rmtree(staged, ignore_errors=True)
-    else:
-        staged.unlink(missing_ok=True)
-    _staged.discard(staged)
+def discard_transients() -> None:
+    """For a process that is about to end without unwinding."""
+    for path in list(_leftovers):
+        _discard(path)
 
 
-def _staging_path(destination: Path) -> Path:
-    """A free name in the nearest folder that exists, so that a failure leaves no new folder."""
+def _discard(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+    _leftovers.discard(path)
+
+
+@contextmanager
+def _staging(destination: Path) -> Iterator[Path]:
+    """A hidden folder in the nearest one that exists, so that a failure leaves no new folder."""
     folder = next(parent for parent in destination.parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise MultilinearError(f"Cannot write {destination}: {folder} is not a writable folder.")
-    _staged.add(staged := folder / f".{destination.name[:40]}.{os.urandom(4).hex()}.partial")
-    return staged
+    with transient(folder / f".{destination.name[:40]}.{os.urandom(4).hex()}.partial") as staged:
+        staged.mkdir()
+        yield staged
 
 
 def _move(staged: Path, destination: Path) -> None:
@@ -45,17 +56,16 @@ def new_file(path: str | os.PathLike[str], *, private: bool = False) -> Iterator
     destination = Path(path).expanduser().resolve()
     if destination.exists() and not destination.is_file():
         raise MultilinearError(f"{path} is not a regular file. Choose another output.")
-    staged = _staging_path(destination)
-    try:
-        staged.touch(0o600 if private else 0o666, exist_ok=False)
+    # In a folder, which also takes in any temporary file that a library makes beside it.
+    with _staging(destination) as folder:
+        staged = folder / "new"
+        staged.touch(0o600 if private else 0o666)
         if destination.exists() and not private:
             shutil.copymode(destination, staged)
         yield staged
         with staged.open("rb+") as file:
             os.fsync(file.fileno())
         _move(staged, destination)
-    finally:
-        _discard(staged)
 
 
 @contextmanager
@@ -69,14 +79,10 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise MultilinearError(f"{path} is a file, but the output is a folder. Choose another.")
     merge = destination.exists()
     # Inside a folder that exists, so as to be on its disk and need no right to its parent.
-    staged = _staging_path(destination / "new" if merge else destination)
-    try:
-        staged.mkdir()
+    with _staging(destination / "new" if merge else destination) as staged:
         yield staged
         if merge:
             for file in [file for file in staged.rglob("*") if file.is_file()]:
                 _move(file, destination / file.relative_to(staged))
         else:
             _move(staged, destination)
-    finally:
-        _discard(staged)

@@ -8,19 +8,18 @@ import numpy as np
 from multilinear.algebra.types import Array, Shape
 from multilinear.errors import FileFormatError
 from multilinear.images.collection import Preparation
+from multilinear.images.form import MOST_PIXELS
 from multilinear.models.reducer import require_consistent
-from multilinear.recognition.classifiers import Classifier, describe
+from multilinear.recognition.classifiers import Classifier, described
 from multilinear.recognition.gallery import Gallery
 from multilinear.recognition.matcher import Matcher
 from multilinear.recognition.methods import METHODS
 from multilinear.recognition.nearest import NearestMatcher
-from multilinear.recognition.samples import is_image
+from multilinear.recognition.samples import is_image, working_samples
 from multilinear.recognition.tensorfaces import TensorFacesMatcher
 from multilinear.recognition.whitened import WhitenedMatcher
 from multilinear.sources.source import Source
 
-#: Images that are larger than this are more than Pillow opens.
-LARGEST_IMAGE = 1 << 28
 LARGEST_SAMPLE, MOST_MODES = 1 << 40, 63
 
 
@@ -39,14 +38,14 @@ def check_input(shape: Shape, preparation: Preparation | None, columns: list[str
     if preparation:
         form, grouping = preparation.form, preparation.grouping
         require_consistent(shape == form.shape + ((grouping.n_views,) if grouping else ()))
-        if form.width * form.height > LARGEST_IMAGE:
+        if form.width * form.height > MOST_PIXELS:
             raise FileFormatError("its images are larger than the format allows")
 
 
 def check_gallery(gallery: Gallery[Any]) -> None:
     roster, matcher, shape = gallery.roster, gallery.matcher, gallery.sample_shape
     method = METHODS[gallery.method]
-    working = method.size(shape) if is_image(shape) else (prod(shape),)
+    working = method.size_for(shape) or (prod(shape),)
     require_consistent(roster.samples.shape[1:] == working)
     require_consistent((gallery.roughest is not None) == is_image(shape))
     if isinstance(matcher, NearestMatcher | WhitenedMatcher):
@@ -64,7 +63,7 @@ def check_classifier(classifier: Classifier[Any], stored_numbers: int) -> None:
         # Images of every size have as many gradient features.
         shape = (8, 8)
     blank = Source(np.broadcast_to(np.uint8(0), (1, *shape)))
-    features = describe(blank, classifier.features)
+    features = working_samples(described(blank, classifier.features), None)
     _try_out(classifier.matcher, features, len(classifier.classes.values), len(classifier.names))
 
 

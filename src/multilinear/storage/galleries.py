@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from multilinear.errors import FileFormatError
 from multilinear.images.collection import Preparation
 from multilinear.recognition.gallery import Gallery
+from multilinear.storage.atomic import transient
 from multilinear.storage.model_file import Saved, load_model, save_model
 
 
@@ -36,11 +37,6 @@ def editing_gallery(path: Path) -> Iterator[Saved[Gallery[Any]]]:
 
     target = path.resolve(strict=True)
     lock = target.with_name(f".{target.name}.lock")
-    with FileLock(lock):
-        try:
-            yield load_gallery(path)
-        finally:
-            # Safe only while it is held: filelock starts again if the file that it won is gone.
-            # Windows refuses, and there filelock removes the file itself.
-            with suppress(PermissionError):
-                lock.unlink()
+    # Removing it is safe while it is held: filelock starts again if the file that it won is gone.
+    with FileLock(lock), transient(lock):
+        yield load_gallery(path)

@@ -109,8 +109,8 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
     saved: Saved[Any] = msgspec.json.decode(document, type=schema, dec_hook=decode)
     if any(isinstance(value, int) and abs(value) >= 2**64 for value in saved.options.values()):
         raise FileFormatError("an option is out of range")
-    if "memory" in saved.options:
-        raise FileFormatError("it sets a memory budget, which belongs to the machine")
+    if saved.options.keys() & {"memory", "device"}:
+        raise FileFormatError("it sets a memory budget or a device, which belong to the machine")
     # The one option that is used as it stands. The others wait for a fit, which checks them.
     msgspec.convert(saved.options.get("tolerance"), float | None)
     model = saved.model
