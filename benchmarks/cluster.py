@@ -7,6 +7,7 @@ import os
 import signal
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -21,23 +22,32 @@ from benchmarks.worker import best_time
 COUNT, COPIES, CHUNK = 1400, 4, 200
 
 
-def plain_sweeps(x, rank, sweeps):
-    """The same sweeps as one would write them in `dask.array`, in float32."""
+def by_tensordot(stack, axis):
+    others = [other for other in range(3) if other != axis]
+    return da.tensordot(stack, stack, (others, others))
+
+
+def by_einsum(stack, axis):
+    return da.einsum("nir,njr->ij" if axis == 1 else "nri,nrj->ij", stack, stack, optimize=True)
+
+
+def by_hand(stack, axis):
+    """No longer plain `dask.array`: a NumPy kernel for each chunk, as we use."""
+
+    def gram(block):
+        rows = np.moveaxis(block, axis, -1).reshape(-1, block.shape[axis])
+        return (rows.T @ rows)[None]
+
+    chunks = ((1,) * stack.numblocks[0], *[(stack.shape[axis],)] * 2)
+    return stack.map_blocks(gram, chunks=chunks, dtype="f4").sum(0)
+
+
+def their_sweeps(gram_of, x, rank, sweeps):
+    """The same sweeps in `dask.array`, in float32, from a like start. No error is measured."""
     x = x.astype(np.float32)
 
     def leading(gram):
         return np.linalg.eigh(gram.compute().astype(float))[1][:, : -rank - 1 : -1].astype("f4")
-
-    def gram_of(stack, axis):
-        # Per chunk, as `tensordot` and `einsum` over two axes are several times slower.
-        def gram(block):
-            rows = np.moveaxis(block, axis, -1).reshape(-1, block.shape[axis])
-            return (rows.T @ rows)[None]
-
-        side = (stack.shape[axis],)
-        return stack.map_blocks(
-            gram, chunks=((1,) * stack.numblocks[0], side, side), dtype="f4"
-        ).sum(0)
 
     columns = leading(gram_of(x[:48], 2))
     for _ in range(sweeps):
@@ -61,11 +71,14 @@ def run(workers, path):
         chunks = ((CHUNK,) * (COPIES * COUNT // CHUNK), *((n,) for n in sample.shape[1:]))
         x = da.map_blocks(read, str(path), chunks=chunks, meta=np.empty((0, 0, 0), "u1")).persist()
         for rank in (20, 100):
-            seconds, csa = best_time(lambda rank=rank: ml.CSA((rank, rank)).fit(x), 4)
-            plain, result = best_time(lambda rank=rank, csa=csa: plain_sweeps(x, rank, csa.n_iter_))
-            ratio = measure(sample, (csa.factors_,))[0] / measure(sample, result)[0]
-            times = f"{seconds:.2f} | {plain:.2f}"
-            print(f"| {workers} | {rank} | {csa.n_iter_} | {times} | {ratio:.6f} |")
+            seconds, csa = best_time(partial(ml.CSA((rank, rank)).fit, x), 4)
+            theirs = [
+                best_time(partial(their_sweeps, gram_of, x, rank, csa.n_iter_), 2)
+                for gram_of in (by_tensordot, by_einsum, by_hand)
+            ]
+            ratio = measure(sample, (csa.factors_,))[0] / measure(sample, theirs[0][1])[0]
+            times = " | ".join(f"{time:.2f}" for time in (seconds, *(t for t, _ in theirs)))
+            print(f"| {workers} | {rank} | {times} | {ratio:.6f} |", flush=True)
         if workers > 1:
             victim = next(iter(client.run(os.getpid).values()))
             threading.Timer(seconds / 3, os.kill, (victim, signal.SIGKILL)).start()
@@ -80,8 +93,8 @@ def run(workers, path):
 def main():
     print(f"{COPIES * COUNT} images of 640x480, held by one-thread workers in chunks of {CHUNK}\n")
     print(
-        "| Workers | Rank | Sweeps | Seconds | Plain dask.array | Error over its |\n"
-        + "| --- " * 6
+        "| Workers | Rank | Seconds | tensordot | einsum | map_blocks | Error over theirs |\n"
+        + "| --- " * 7
         + "|"
     )
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ memory, for the page cache and the copy in memory. Runs on Linux.
 Usage: python -m benchmarks.out_of_core FOLDER [WORD ...]   (the file is generated there once)
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -54,6 +55,10 @@ def main():
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         fei_like(SHAPE[0], out=np.lib.format.open_memmap(path, "w+", np.uint8, SHAPE))
+        # Written through a map it is cached in small pages, unlike a file that was saved or read.
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     print(
         "| Fit | Shape | Passes | Peak MB | Seconds | Over in memory | Over a tenth of the samples "
         "| Error over in memory |\n" + "| --- " * 8 + "|"

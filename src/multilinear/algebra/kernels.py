@@ -4,16 +4,21 @@ A block may belong to any array API library. NumPy's also get buffers and layout
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from math import prod
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from multilinear.algebra.backend import namespace, reshape
+from multilinear.algebra.buffers import temporary
 from multilinear.algebra.tiles import CACHE_ELEMENTS, tiles
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
 
 #: A run of fewer elements than this starves both BLAS and NumPy's copy loops.
 SHORT_RUN = 8
+#: OpenBLAS has a direct kernel for up to so many multiplications, which wins up to this rank.
+UNPACKED_PRODUCT, THIN_RANK = 1_000_000, 48
 #: Float32 squares are summed in rows of this length; 8-bit rows then sum almost exactly.
 SQUARES_ROW = 1024
 
@@ -32,7 +37,7 @@ def cast(block: Array, dtype: DType, mean: Array | None = None, out: Array | Non
     if ready and mean is None and block.flags.c_contiguous:
         return block
     if out is None:
-        out = np.empty(block.shape, dtype)
+        out = temporary(block.shape, dtype)
     if not ready or mean is None:
         np.copyto(out, block, casting="unsafe")
         block = out
@@ -77,16 +82,39 @@ def contract_axis(x: Array, factor: Array, axis: int, out: Array | None = None) 
             product = factor.T @ reshape(x, before, length, after)
         return reshape(product, *replaced(x.shape, {axis: rank}))
     if out is None:
-        out = np.empty(replaced(x.shape, {axis: rank}), np.result_type(x, factor))
+        out = temporary(replaced(x.shape, {axis: rank}), np.result_type(x, factor))
     stack, result = x.reshape(before, length, after), out.reshape(before, rank, after)
     if after == 1:
-        np.matmul(stack[:, :, 0], factor, out=result[:, :, 0])
+        for rows, target in _in_strips(stack[:, :, 0], result[:, :, 0], factor):
+            np.matmul(rows, factor, out=target)
     elif after >= SHORT_RUN or before == 1:
-        np.matmul(factor.T, stack, out=result)
+        for columns, target in _in_strips(stack.mT, result.mT, factor):
+            np.matmul(factor.T, columns.mT, out=target.mT)
     else:
         for channel in range(after):
             result[:, :, channel] = np.ascontiguousarray(stack[:, :, channel]) @ factor
     return out
+
+
+@cache
+def _has_direct_kernel() -> bool:
+    avx_512 = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+    return any(library.get("architecture") in avx_512 for library in threadpool_info())
+
+
+def _in_strips(rows: Array, out: Array, factor: Array) -> list[tuple[Array, Array]]:
+    """A thin product's operand and result, cut into strips that BLAS multiplies as they lie.
+
+    A larger operand it would first copy into its own layout, which takes a quarter of the time.
+    """
+    count, height = rows.shape[-2], UNPACKED_PRODUCT // factor.size // 16 * 16
+    if factor.shape[1] > THIN_RANK or not 32 <= height < count or not _has_direct_kernel():
+        return [(rows, out)]
+    cut = count - count % height
+    first, second = (
+        x[..., :cut, :].reshape(*x.shape[:-2], -1, height, x.shape[-1]) for x in (rows, out)
+    )
+    return [(first, second), (rows[..., cut:, :], out[..., cut:, :])]
 
 
 def contraction_order(shape: Shape, factors: Factors) -> list[int]:
@@ -126,7 +154,7 @@ def cast_pieces(
     for tile in tiles(block.shape, whole, CACHE_ELEMENTS):
         raw = block[tile]
         if raw.size > buffer.size:
-            buffer = np.empty(raw.size, dtype)
+            buffer = temporary((raw.size,), dtype)
         out = buffer[: raw.size].reshape(raw.shape)
         yield tile, cast(raw, dtype, None if mean is None else mean[tile], out)
 
@@ -157,7 +185,7 @@ def project(
         return centred, sum_of_squares(centred) if measure else 0.0
     first, *rest = contraction_order(block.shape, factors)
     factor = factors[first]
-    result = np.empty(replaced(block.shape, {first: factor.shape[1]}), dtype)
+    result = temporary(replaced(block.shape, {first: factor.shape[1]}), dtype)
     energy = 0.0
     for tile, piece in cast_pieces(block, dtype, mean, (first,)):
         if measure:

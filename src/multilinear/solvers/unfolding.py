@@ -66,7 +66,9 @@ class Unfolding:
 
     def apply(self, vectors: Array) -> tuple[Array, float]:
         """TᵀT `vectors`, without TᵀT, and the energy of T."""
-        if not self.factors and not self.data.source.gives_whole(self.axes):
+        source = self.data.source
+        is_long = 0 in self.axes and self.width > LONGEST_ROW and not source.is_remote
+        if not self.factors and (is_long or not source.gives_whole(self.axes)):
             # Two passes in the order of storage cost less than one across it.
             return self.transposed().times(self.times(vectors)).astype(DOUBLE), self.data.energy
         working = self.data.put(vectors)
@@ -75,22 +77,27 @@ class Unfolding:
     def times(self, vectors: Array) -> Array:
         """T `vectors`. No row axis may be projected."""
         data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
-        rows_of = self._rows(measure=False)
+        measure, energies = data.known_energy is None, []
+        rows_of = self._rows(measure=measure)
         working = reshape(data.put(vectors), *(self._shape[axis] for axis in axes), count)
         out = np.zeros((*(data.shape[axis] for axis in row_axes), count), data.dtype)
 
-        def product(block: Array, tile: Tile) -> tuple[Tile, Array]:
+        def product(block: Array, tile: Tile) -> tuple[Tile, Array, float]:
+            rows, energy = rows_of(block, tile)
             part = reshape(sliced(working, tuple(tile[axis] for axis in axes)), -1, count)
-            return tuple(tile[axis] for axis in row_axes), to_host(rows_of(block, tile)[0] @ part)
+            return tuple(tile[axis] for axis in row_axes), to_host(rows @ part), energy
 
-        def add(result: tuple[Tile, Array]) -> None:
+        def add(result: tuple[Tile, Array, float]) -> None:
             target = out[result[0]]
             target += result[1].reshape(target.shape)
+            energies.append(result[2])
 
         blocking = self._blocking(count)
         if not self.factors and self.width > LONGEST_ROW:
             blocking = Blocking(size=2 * CACHE_ELEMENTS, samples=SAMPLES_PER_PRODUCT)
         data.source.scan(product, blocking, add)
+        if measure:
+            data.known_energy = sum(energies)
         return out.reshape(-1, count)
 
     def _rows(self, *, measure: bool) -> Kernel[tuple[Array, float]]:

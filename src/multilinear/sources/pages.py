@@ -9,6 +9,8 @@ from multilinear.algebra.types import Array
 
 #: Touching one byte can map in this much around it.
 FAULT_AROUND = 1 << 21
+#: Touching one byte that is not cached reads at least this much around it.
+READ_AROUND = 1 << 17
 
 
 def shared_mapping(array: object) -> mmap.mmap | None:
@@ -46,7 +48,7 @@ def load_pages(view: Array) -> Array:
     """`view`, once the system has read the part of the file that it covers."""
     if (mapping := shared_mapping(view)) is not None:
         low, high = _within(mapping, view)
-        np.frombuffer(mapping, np.uint8)[low : high : 8 * mmap.PAGESIZE].max()
+        np.frombuffer(mapping, np.uint8)[low:high:READ_AROUND].max()
     return view
 
 

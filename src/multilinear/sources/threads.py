@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from multilinear.algebra.buffers import forget_spares
 from multilinear.sources.progress import quiet, ticker
 
 Item = TypeVar("Item")
@@ -70,6 +71,7 @@ def own_cores() -> Iterator[int]:
             _cores.holders -= 1
             if _cores.holders == 0:
                 _set_blas_threads(_cores.blas_counts)
+                forget_spares()
 
 
 @contextmanager
