@@ -19,7 +19,7 @@ from benchmarks.csa import measure
 from benchmarks.data import fei_like
 from benchmarks.worker import best_time
 
-COUNT, COPIES, CHUNK = 1400, 4, 200
+COUNT, COPIES, CHUNK = 1400, 16, 200
 
 
 def by_tensordot(stack, axis):
@@ -71,7 +71,7 @@ def run(workers, path):
         chunks = ((CHUNK,) * (COPIES * COUNT // CHUNK), *((n,) for n in sample.shape[1:]))
         x = da.map_blocks(read, str(path), chunks=chunks, meta=np.empty((0, 0, 0), "u1")).persist()
         for rank in (20, 100):
-            seconds, csa = best_time(partial(ml.CSA((rank, rank)).fit, x), 4)
+            seconds, csa = best_time(partial(ml.CSA((rank, rank)).fit, x), 3)
             theirs = [
                 best_time(partial(their_sweeps, gram_of, x, rank, csa.n_iter_), 2)
                 for gram_of in (by_tensordot, by_einsum, by_hand)

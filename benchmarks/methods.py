@@ -33,7 +33,7 @@ def csa_cases(data, ranks, count=None):
         return csa, factors, x[:count], csa.project(x[:count])
 
     def operations(x, result):
-        first = min(rank for rank, length in zip(ranks, x.shape[1:], strict=True) if length > 8)
+        first = min(rank for rank, length in zip(ranks, x.shape[1:], strict=True) if length > 4)
         return x[:count].size * 2 * first * (1 + (x.itemsize > 4)), x[:count].nbytes + result.nbytes
 
     def expanded(x, result):

@@ -71,7 +71,9 @@ def own_cores() -> Iterator[int]:
             _cores.holders -= 1
             if _cores.holders == 0:
                 _set_blas_threads(_cores.blas_counts)
-                forget_spares()
+                # A pool's thread will soon have its next task.
+                if not getattr(_cores.local, "busy", False):
+                    forget_spares()
 
 
 @contextmanager
