@@ -1,10 +1,12 @@
 """Whole processes, from start-up to exit, beside the scripts that people write today."""
 
+import compileall
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
+import multilinear
 from benchmarks.case import OURS, Case
 from benchmarks.files import folder_of
 
@@ -54,6 +56,8 @@ def case(name, data, ours, theirs=(), *, peer="OpenCV and TensorLy", one=False):
     """The last of each side's steps is timed. With `one`, it gets a single image."""
 
     def contender(steps, launch, x):
+        # As an installation does, and as the peers' has done.
+        compileall.compile_dir(Path(multilinear.__file__).parent, quiet=1)
         folder = folder_of(x, ".jpg")
         for step in steps[:-1]:
             launch(step, folder)

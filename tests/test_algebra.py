@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import multilinear as ml
-from multilinear.algebra import eigen, krylov
+from multilinear.algebra import eigen, kernels
+from multilinear.algebra.buffers import temporary
 from multilinear.algebra.ranks import truncation_errors
 from multilinear.algebra.tiles import tiles
+from multilinear.solvers import krylov
 
 shapes = st.lists(st.integers(1, 9), min_size=1, max_size=5).map(tuple)
 
@@ -85,3 +87,21 @@ def test_iteration_finds_planted_eigenpairs(rng, rate):
 def test_signs_do_not_hang_on_rounding():
     tied = np.array([[-1.0, -1.0 - 1e-9], [1.0 + 1e-9, 1.0]])
     assert (eigen.fix_signs(tied)[0] > 0).all()
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2])
+def test_large_products_in_strips_and_threads(rng, monkeypatch, mode):
+    monkeypatch.setattr(kernels, "_has_direct_kernel", lambda: True)
+    x = rng.random((150, 301, 203))[..., ::-1]
+    matrix = rng.random((21, x.shape[mode]))
+    expected = np.moveaxis(np.tensordot(matrix, x, (1, mode)), 0, mode)
+    np.testing.assert_allclose(ml.mode_product(x, matrix, mode), expected)
+    assert np.array_equal(ml.unfold(x, mode), np.moveaxis(x, mode, 0).reshape(x.shape[mode], -1))
+
+
+def test_a_buffer_is_not_reused_while_a_view_of_it_lives():
+    view = temporary((300, 300), np.dtype(float)).T[5:]
+    address = view.ctypes.data - 40
+    assert not np.shares_memory(other := temporary((300, 300), view.dtype), view)
+    del view
+    assert temporary((300, 299), other.dtype).ctypes.data == address

@@ -286,3 +286,18 @@ class TestMissingEntries:
             ml.tucker(x, 1, mask=mask.T)
         with pytest.raises(ValueError, match="needs some"):
             ml.tucker(x, 1, mask=~mask)
+
+
+@pytest.mark.parametrize("shape", [(900, 1200), (300, 5000)])
+@pytest.mark.parametrize("decades", [2, 4.5, 6.5])
+def test_faint_singular_values_of_float32_data(rng, shape, decades):
+    """Each depth takes another precision; the first shape iterates, and the second does not."""
+    left, right = (np.linalg.qr(rng.standard_normal((n, 60)))[0] for n in shape)
+    x = (left * np.logspace(0, -2 * decades, 60) @ right.T).astype(np.float32)
+    expected = np.linalg.svd(x.astype(float), compute_uv=False)
+    t = ml.truncated_svd(x, 30)
+    np.testing.assert_allclose(t.singular_values[0], expected[:30], rtol=2e-3)
+    if decades < 6:
+        best = np.linalg.norm(expected[30:]) / np.linalg.norm(expected)
+        assert t.relative_error == pytest.approx(best, rel=1e-3)
+        assert ml.CSA((30, 30)).fit(x[None]).relative_error_ == pytest.approx(best, rel=1e-3)

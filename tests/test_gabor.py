@@ -4,6 +4,7 @@ from scipy.ndimage import correlate
 from sklearn.pipeline import make_pipeline
 
 import multilinear as ml
+from multilinear.algebra import gabor
 
 
 def direct_magnitude(image, scale, orientation, orientations):
@@ -41,3 +42,12 @@ def test_feeds_csa_from_a_colour_folder_and_survives_a_reload(colour_folder, tmp
     assert np.array_equal(
         ml.load(tmp_path / "gabor").transform(images), pipeline[0].transform(images)
     )
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_banded_products_equal_whole_ones(rng, monkeypatch, step):
+    x = rng.random((2, 210, 333))
+    banded = ml.GaborTensor(step=step).fit_transform(x)
+    monkeypatch.setattr(gabor, "_scale", gabor._scale.__wrapped__)
+    monkeypatch.setattr(gabor, "LONG_SIDE", 1000)
+    np.testing.assert_allclose(banded, ml.GaborTensor(step=step).fit_transform(x), atol=1e-12)

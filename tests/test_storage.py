@@ -11,11 +11,12 @@ import pytest
 
 import multilinear as ml
 from multilinear.images.decoding import Form
+from multilinear.recognition.methods import METHODS
 from multilinear.storage import atomic, container
 from multilinear.storage.galleries import editing_gallery
 from multilinear.storage.model_file import FORMAT_VERSION
 from multilinear.storage.pictures import output_names
-from multilinear.storage.schemas import GALLERIES, MODELS
+from multilinear.storage.schemas import MODELS
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -54,7 +55,7 @@ def test_golden_files_give_their_recorded_outputs(path):
 
 
 def test_every_kind_of_file_has_a_golden_one():
-    kinds = [*MODELS, *(f"gallery-{name}" for name in GALLERIES)]
+    kinds = [*MODELS, *(f"gallery-{name}" for name in METHODS)]
     assert all((GOLDEN / f"v{FORMAT_VERSION}-{kind}.safetensors").exists() for kind in kinds)
 
 

@@ -4,9 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from multilinear.algebra.tensor import fold as fold
-    from multilinear.algebra.tensor import mode_product as mode_product
-    from multilinear.algebra.tensor import unfold as unfold
     from multilinear.archives.packing import compress as compress
     from multilinear.archives.unpacking import decompress as decompress
     from multilinear.arrayfiles.array_file import ArrayFile as ArrayFile
@@ -34,6 +31,9 @@ if TYPE_CHECKING:
     from multilinear.images.collection import ImageCollection as ImageCollection
     from multilinear.images.collection import load_images as load_images
     from multilinear.loading import load as load
+    from multilinear.primitives import fold as fold
+    from multilinear.primitives import mode_product as mode_product
+    from multilinear.primitives import unfold as unfold
 
 __version__ = "0.1.0"
 
@@ -59,16 +59,16 @@ _HOMES = {
     "compress": "archives.packing",
     "decompress": "archives.unpacking",
     "evaluate": "estimators.recognizer",
-    "fold": "algebra.tensor",
+    "fold": "primitives",
     "hosvd": "decompositions",
     "load": "loading",
     "load_array": "arrayfiles.array_file",
     "load_images": "images.collection",
     "make_faces": "datasets.faces",
-    "mode_product": "algebra.tensor",
+    "mode_product": "primitives",
     "truncated_svd": "decompositions",
     "tucker": "decompositions",
-    "unfold": "algebra.tensor",
+    "unfold": "primitives",
 }
 __all__ = list(_HOMES)
 

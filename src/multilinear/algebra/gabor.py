@@ -17,6 +17,10 @@ from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType
 FINEST_WAVELENGTH = 4.0
 #: The envelope's standard deviation, in wavelengths: a bandwidth of about an octave.
 ENVELOPE = 0.5
+#: Sides from this length on are filtered in bands of so many results.
+LONG_SIDE, BAND = 200, 32
+
+Bands = list[tuple[slice, slice]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def _axis_filters(length: int, count: int, sigma: float, frequencies: Array) -> 
 @lru_cache(maxsize=32)
 def _scale(
     shape: tuple[int, int], grid: tuple[int, int], scale: int, orientations: int, dtype: DType
-) -> _Scale:
+) -> tuple[_Scale, Bands, Bands]:
     wavelength = FINEST_WAVELENGTH * 2 ** (scale / 2)
     sigma, frequency = ENVELOPE * wavelength, 2 * np.pi / wavelength
     angles = np.pi * np.arange(orientations // 2 + 1) / orientations
@@ -61,7 +65,8 @@ def _scale(
         down[:, :, : grid[0]].sum(axis=1)[:, :, None] * across[:, :, : grid[1]].sum(axis=1)[:, None]
     )
     parts = (down.mT, across, blur_down.T, blur_across, bias)
-    return _Scale(*(np.ascontiguousarray(part, dtype) for part in parts))
+    bank = _Scale(*(np.ascontiguousarray(part, dtype) for part in parts))
+    return bank, _bands(blur_down), _bands(blur_across)
 
 
 def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: int) -> Array:
@@ -73,20 +78,21 @@ def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: 
     count, height, width = images.shape
     backend = backend_of(images)
     dtype = SINGLE if images.dtype == backend.xp.float32 else DOUBLE
-    filters = vars(_scale((height, width), grid, scale, orientations, dtype))
-    bank = _Scale(**{name: backend.put(part) for name, part in filters.items()})
+    filters, tall, wide = _scale((height, width), grid, scale, orientations, dtype)
+    bank = _Scale(**{name: backend.put(part) for name, part in vars(filters).items()})
     rows, columns = grid
-    blurred = bank.blur_down @ images @ bank.blur_across
+    blurred = _across(_down(bank.blur_down, images, tall), bank.blur_across, wide)
     out: Array = backend.xp.empty(
         (orientations, count, *grid), dtype=images.dtype, device=images.device
     )
     for index in range(bank.down.shape[0]):
         down, across = bank.down[index, ...], bank.across[index, ...]
         cosines, sines = (
-            reshape(half @ images, -1, width) for half in (down[:rows, :], down[rows:, :])
+            reshape(_down(half, images, tall), -1, width)
+            for half in (down[:rows, :], down[rows:, :])
         )
         cc, cs, sc, ss = (
-            reshape(first @ second, count, rows, columns)
+            reshape(_across(first, second, wide), count, rows, columns)
             for first in (cosines, sines)
             for second in (across[:, :columns], across[:, columns:])
         )
@@ -98,6 +104,35 @@ def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: 
             out[orientations - index, ...] = _squared_magnitude(cc, cs)
     out **= 0.5
     return out
+
+
+def _down(filters: Array, images: Array, bands: Bands) -> Array:
+    """`filters @ images`. On a long side, only the band of the matrix that is not zero is used."""
+    if not (bands and isinstance(images, np.ndarray)):
+        return filters @ images
+    out = np.empty((len(images), len(filters), images.shape[2]), images.dtype)
+    for outputs, inputs in bands:
+        np.matmul(filters[outputs, inputs], images[:, inputs], out=out[:, outputs])
+    return out
+
+
+def _across(images: Array, filters: Array, bands: Bands) -> Array:
+    """`images @ filters`, likewise."""
+    if not (bands and isinstance(images, np.ndarray)):
+        return images @ filters
+    out = np.empty((*images.shape[:-1], filters.shape[1]), images.dtype)
+    for outputs, inputs in bands:
+        np.matmul(images[..., inputs], filters[inputs, outputs], out=out[..., outputs])
+    return out
+
+
+def _bands(envelope: Array) -> Bands:
+    """Runs of a (length, count) filter matrix's columns, each with the rows that it uses."""
+    if len(envelope) < LONG_SIDE:
+        return []
+    runs = [slice(start, start + BAND) for start in range(0, envelope.shape[1], BAND)]
+    used = [np.flatnonzero(envelope[:, run].any(axis=1)) for run in runs]
+    return [(run, slice(rows[0], rows[-1] + 1)) for run, rows in zip(runs, used, strict=True)]
 
 
 def _squared_magnitude(real: Array, imaginary: Array) -> Array:

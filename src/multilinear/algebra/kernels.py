@@ -17,6 +17,8 @@ from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Factors, Sha
 
 #: A run of fewer elements than this starves both BLAS and NumPy's copy loops.
 SHORT_RUN = 8
+#: Below this size of a product, planning it takes longer than the plan saves.
+FEW_RESULTS = 8192
 #: OpenBLAS has a direct kernel for up to so many multiplications, which wins up to this rank.
 UNPACKED_PRODUCT, THIN_RANK = 1_000_000, 48
 #: Float32 squares are summed in rows of this length; 8-bit rows then sum almost exactly.
@@ -56,6 +58,19 @@ def sum_of_squares(x: Array) -> float:
     return float(np.vecdot(rows, rows).sum(dtype=DOUBLE)) + float(rest @ rest)
 
 
+def row_lengths(rows: Array) -> Array:
+    """Each row's norm. Its squares neither overflow nor vanish, whatever its scale."""
+    xp = namespace(rows)
+    if xp is np and rows.dtype == SINGLE and rows.shape[1] <= 1 << 20:
+        with np.errstate(over="ignore"):
+            squares = np.vecdot(rows, rows)
+        if ((squares > 1e-20) & (squares < np.inf)).all():
+            return np.asarray(np.sqrt(squares))
+    wide = cast(rows, DOUBLE)
+    lengths: Array = xp.sqrt(xp.vecdot(wide, wide))
+    return lengths
+
+
 def replaced(shape: Shape, lengths: dict[int, int]) -> Shape:
     """`shape` with some axes given new lengths."""
     return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
@@ -75,12 +90,19 @@ def contract_axis(x: Array, factor: Array, axis: int, out: Array | None = None) 
     """y[..., j, ...] = sum_i x[..., i, ...] factor[i, j], by reshapes and matmul alone."""
     length, rank = factor.shape
     before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
-    if namespace(x) is not np:
+    if not isinstance(x, np.ndarray):
         if after == 1:
             product = reshape(x, before, length) @ factor
         else:
             product = factor.T @ reshape(x, before, length, after)
         return reshape(product, *replaced(x.shape, {axis: rank}))
+    if out is None and (after == 1 or after >= SHORT_RUN) and before * rank * after < FEW_RESULTS:
+        flat = (
+            x.reshape(before, length) @ factor
+            if after == 1
+            else factor.T @ x.reshape(before, length, after)
+        )
+        return flat.reshape(*x.shape[:axis], rank, *x.shape[axis + 1 :])
     if out is None:
         out = temporary(replaced(x.shape, {axis: rank}), np.result_type(x, factor))
     stack, result = x.reshape(before, length, after), out.reshape(before, rank, after)
@@ -129,10 +151,14 @@ def contraction_order(shape: Shape, factors: Factors) -> list[int]:
     return sorted(factors, key=payoff, reverse=True) if len(factors) > 1 else list(factors)
 
 
-def contract(x: Array, factors: Factors) -> Array:
-    """Contract every axis in `factors`, in the cheapest order."""
-    for axis in contraction_order(x.shape, factors):
-        x = contract_axis(x, factors[axis], axis)
+def contract(x: Array, factors: Factors, out: Array | None = None) -> Array:
+    """Contract every axis in `factors`, in the cheapest order. `out` is C-ordered."""
+    order = contraction_order(x.shape, factors)
+    for axis in order:
+        x = contract_axis(x, factors[axis], axis, out if axis == order[-1] else None)
+    if out is not None and not order:
+        out[...] = x
+        return out
     return x
 
 

@@ -1,6 +1,5 @@
 """`.npy` and `.npz` files."""
 
-import zipfile
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -29,6 +28,8 @@ def npy_entries(path: Path, memory: int) -> list[Entry]:
 
 
 def npz_entries(path: Path, memory: int) -> list[Entry]:
+    import zipfile
+
     entries = []
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
@@ -47,6 +48,8 @@ def _header(member: IO[bytes]) -> tuple[Shape, bool, DType]:
 
 def _unpacked(path: Path, name: str, memory: int) -> Array:
     """A member, in memory or on a temporary file. `numpy.load` can only do the first."""
+    import zipfile
+
     with zipfile.ZipFile(path) as archive, archive.open(name) as member:
         shape, is_fortran, dtype = _header(member)
         size = prod(shape) * dtype.itemsize

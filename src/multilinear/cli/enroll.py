@@ -1,11 +1,17 @@
 """`multilinear enroll`."""
 
 import argparse
+import unicodedata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from multilinear.cli import options
 from multilinear.cli.terminal import Report
 from multilinear.errors import MultilinearError
+
+if TYPE_CHECKING:
+    from multilinear.cli.inputs import Input
+    from multilinear.recognition.gallery import Roster
 
 SUMMARY = "Enrol labelled images in a new gallery, or add them to one."
 
@@ -33,7 +39,7 @@ def run(arguments: argparse.Namespace) -> Report:
     if arguments.into is None:
         options.check_output(arguments)
         samples, method = open_source(arguments), arguments.method or "auto"
-        roster = samples.roster(method, arguments.label)
+        roster = _roster(samples, method, arguments.label)
         gallery = fit_gallery(
             method, samples.source.shape[1:], roster, 0.01 if rate is None else rate
         )
@@ -48,7 +54,23 @@ def run(arguments: argparse.Namespace) -> Report:
                 )
             samples = open_source(arguments, saved)
             check_samples(samples.source.shape, old.sample_shape)
-            gallery = old.with_more(samples.roster(old.method, arguments.label), rate)
+            gallery = old.with_more(_roster(samples, old.method, arguments.label), rate)
             save_gallery(arguments.into, gallery, saved.preparation, saved.feature_names)
     output = str(arguments.output or arguments.into)
     return {**samples.summary(), **gallery.summary(), "output": output}
+
+
+def _roster(samples: "Input", method: str, label: str | None) -> "Roster":
+    """What a gallery keeps of the samples; all are of `label`, if that is given."""
+    import numpy as np
+
+    from multilinear.recognition.gallery import roster_for
+
+    if label is None:
+        labels = samples.labels(" If all are of one person, pass --label NAME.")
+    elif not label.strip():
+        raise MultilinearError("--label needs a name.")
+    else:
+        labels = np.full(samples.source.shape[0], unicodedata.normalize("NFC", label))
+    names = samples.images.names if samples.images else None
+    return roster_for(method, samples.source, labels, names, samples.conditions())

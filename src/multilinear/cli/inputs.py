@@ -1,13 +1,10 @@
 """Open the SOURCE argument."""
 
 import argparse
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from multilinear.algebra.types import Array
 from multilinear.arrayfiles.array_file import ArrayFile, is_array_file, open_array
@@ -15,7 +12,6 @@ from multilinear.arrayfiles.labels import read_labels, require_one_each
 from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, Preparation, load_images, source_of
 from multilinear.models.reducer import check_collection
-from multilinear.recognition.gallery import Roster, roster_for
 from multilinear.sources.source import Source
 from multilinear.storage.model_file import Saved
 
@@ -41,17 +37,6 @@ class Input:
 
     def conditions(self) -> dict[str, Array]:
         return self.images.conditions if self.images else {}
-
-    def roster(self, method: str, label: str | None) -> Roster:
-        """What a gallery keeps of the samples; all are of `label`, if that is given."""
-        if label is None:
-            labels = self.labels(" If all are of one person, pass --label NAME.")
-        elif not label.strip():
-            raise MultilinearError("--label needs a name.")
-        else:
-            labels = np.full(self.source.shape[0], unicodedata.normalize("NFC", label))
-        names = self.images.names if self.images else None
-        return roster_for(method, self.source, labels, names, self.conditions())
 
     def paths(self, path: Path) -> list[str]:
         """A name for each sample, given the path of the source."""

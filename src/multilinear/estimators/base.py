@@ -82,8 +82,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     @property
     def model_(self) -> Model:
         """The fitted arrays."""
-        check_is_fitted(self)
         if self._solved is None:
+            check_is_fitted(self)
             self._solved = self._solve_pending()
         return self._solved
 
@@ -136,10 +136,13 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     def _new_samples(self, X: Samples) -> Source:
         """`X` as a source, checked against what was seen in `fit`."""
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # The check itself is as slow as a small transform.
+            check_is_fitted(self)
         X = self._prepared(X)
         source = self._as_source(X)
-        if len(self.sample_shape_) == 1 and len(source.shape) == 2 and not is_foreign(X):
+        is_plain = type(X) is np.ndarray and X.shape[1:] == self.sample_shape_
+        is_table = len(self.sample_shape_) == 1 and len(source.shape) == 2 and not is_foreign(X)
+        if is_table and (hasattr(self, "feature_names_in_") or not is_plain):
             validate_data(self, X, reset=False, skip_check_array=True)
         check_samples(source.shape, self.sample_shape_)
         return source

@@ -5,17 +5,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils.extmath import softmax
 
 from multilinear.algebra.ranks import RankRequest
-from multilinear.algebra.types import Array, Shape
+from multilinear.algebra.types import DOUBLE, Array, Shape
 from multilinear.estimators.base import Samples, Supervised
 from multilinear.estimators.linear import Linear
 from multilinear.estimators.modewise import Modewise
 from multilinear.models.lda import LDAModel, Shrinkage, fit_lda, lda_from_moments
 from multilinear.models.mlda import MLDAModel, fit_mlda
+from multilinear.models.reducer import BlockFunction
 from multilinear.solvers.moments import Moments, suits_moments
 from multilinear.sources.source import Source
+
+
+def _softmax(odds: Array) -> Array:
+    weights = np.exp(odds - odds.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ignore[misc]
@@ -61,16 +66,18 @@ class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ign
 
     def predict(self, X: Samples) -> Array:
         """The most probable class of each sample."""
-        best = self._log_odds(X).argmax(axis=1)
+        best = self.model_.by_class(
+            self._new_samples(X), lambda odds: odds.argmax(axis=1), (), np.dtype(int)
+        )
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: Samples) -> Array:
         """(n_samples, n_classes), under Gaussian classes with one shared covariance."""
-        return np.asarray(softmax(self._log_odds(X)))
+        return self._by_class(X, _softmax)
 
     def decision_function(self, X: Samples) -> Array:
         """A score per class; with two classes, the log odds of the second."""
-        scores = self._log_odds(X)
+        scores = self._by_class(X, lambda odds: odds)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     @property
@@ -88,8 +95,8 @@ class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ign
         """The amount that was used."""
         return self.model_.shrinkage
 
-    def _log_odds(self, X: Samples) -> Array:
-        return self.model_.log_odds(self._new_samples(X))
+    def _by_class(self, X: Samples, finish: BlockFunction) -> Array:
+        return self.model_.by_class(self._new_samples(X), finish, self.model_.counts.shape, DOUBLE)
 
     def _solve(self, source: Source, labels: Array | None) -> LDAModel:
         return fit_lda(source, np.asarray(labels), **self._options())

@@ -20,7 +20,7 @@ from multilinear.images.listing import ImageFile as Listed
 #: Commonest first: Pillow imports every plugin on reaching a format beyond the first five.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 #: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
-DRAFT_MARGIN = 3
+DRAFT_MARGIN = 2
 
 _DEPTHS: dict[str, Depth] = {"L": "uint8", "RGB": "uint8", "I;16": "uint16", "F": "float32"}
 

@@ -18,7 +18,7 @@ from multilinear.algebra.types import DOUBLE, Array, DType, Factors, Shape
 from multilinear.errors import MultilinearError
 from multilinear.models.modewise import ModewiseModel
 from multilinear.models.quality import Quality
-from multilinear.models.reducer import BlockFunction, require_consistent
+from multilinear.models.reducer import Decoder, require_consistent
 from multilinear.solvers.compact import compact_fit
 from multilinear.solvers.moments import Moments
 from multilinear.solvers.rank_table import error_budget
@@ -63,13 +63,17 @@ class CSAModel(ModewiseModel):
     def precision(self, stored: DType) -> DType:
         return DOUBLE if self.always_double else super().precision(stored)
 
-    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+    def decoder(self, dtype: DType, backend: Backend) -> Decoder:
         factors, ranks = kernels.transposed(backend.put_factors(self.by_axis, dtype)), self.ranks
         mean = None if self.mean is None else backend.put(self.mean, dtype)
 
-        def decode(features: Array) -> Array:
-            samples = kernels.contract(reshape(kernels.cast(features, dtype), -1, *ranks), factors)
-            return samples if mean is None else samples + mean
+        def decode(features: Array, out: Array | None = None) -> Array:
+            cores = reshape(kernels.cast(features, dtype), -1, *ranks)
+            # With no factors, a copy: the caller's features must not change.
+            samples = kernels.contract(cores if factors else cores + 0, factors, out)
+            if mean is not None:
+                samples += mean
+            return samples
 
         return decode
 

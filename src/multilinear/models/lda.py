@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from multilinear.algebra import eigen
-from multilinear.algebra.backend import Backend
+from multilinear.algebra.backend import Backend, to_host
 from multilinear.algebra.ranks import check_count
-from multilinear.algebra.types import Array, DType, Shape
+from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import MultilinearError
 from multilinear.models.labels import Classes, class_indices, require_classes
 from multilinear.models.linear import LinearModel
@@ -22,7 +22,7 @@ from multilinear.solvers.spectrum import SUBSPACE, Keep, leading
 from multilinear.solvers.survey import survey
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
-from multilinear.sources.source import Source
+from multilinear.sources.source import Mapped, Source
 from multilinear.sources.threads import own_cores
 
 Shrinkage = float | Literal["auto"]
@@ -60,11 +60,17 @@ class LDAModel(LinearModel):
         project, count = self.projector(dtype, backend), self.n_components
         return lambda block: project(block)[:, :count]
 
-    def log_odds(self, source: Source) -> Array:
-        """Each class's log posterior, up to a constant per sample."""
-        coordinates = replace(self, n_components=self.directions.shape[1]).transform(source)
+    def by_class(self, source: Source, finish: BlockFunction, shape: Shape, dtype: DType) -> Array:
+        """`finish` of each class's log posterior, which is right up to a constant per sample."""
+        coordinates = replace(self, n_components=self.directions.shape[1]).features(source)
         bias = np.log(self.counts / self.counts.sum()) - np.square(self.centres).sum(axis=1) / 2
-        return np.asarray(coordinates @ self.centres.T + bias)
+        project, centres = coordinates.kernel, self.centres.T
+
+        def kernel(block: Array, tile: Tile) -> Array:
+            return finish(to_host(project(block, tile)) @ centres + bias)
+
+        full = (source.shape[0], *shape)
+        return Mapped(source, kernel, coordinates.blocking, full, dtype).to_array()
 
     def summary(self) -> dict[str, Any]:
         count = int(self.counts.sum())

@@ -11,7 +11,7 @@ from multilinear.algebra.types import Array, DType
 from multilinear.errors import MultilinearError
 from multilinear.models.csa import CSAModel, fit_csa
 from multilinear.models.labels import class_indices
-from multilinear.models.reducer import BlockFunction, require_consistent, spreader
+from multilinear.models.reducer import BlockFunction, Decoder, require_consistent, spreader
 from multilinear.solvers.discriminant import fisher_scores
 from multilinear.solvers.moments import measure_moments
 from multilinear.solvers.survey import survey
@@ -42,12 +42,12 @@ class MPCAModel(CSAModel):
         encode, order = super().encoder(dtype, backend), self.order
         return lambda block: take(encode(block), order, 1)
 
-    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+    def decoder(self, dtype: DType, backend: Backend) -> Decoder:
         decode, spread = (
             super().decoder(dtype, backend),
             spreader(self.order, self.core_size, dtype),
         )
-        return lambda features: decode(spread(features))
+        return lambda features, out=None: decode(spread(features), out)
 
     def summary(self) -> dict[str, Any]:
         return {**super().summary(), "n_features": self.n_features}

@@ -14,7 +14,7 @@ from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Shape
 from multilinear.errors import MultilinearError
 from multilinear.models.linear import LinearModel
 from multilinear.models.quality import Quality
-from multilinear.models.reducer import BlockFunction, require_consistent
+from multilinear.models.reducer import BlockFunction, Decoder, require_consistent
 from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.moments import Moments
 from multilinear.solvers.rank_table import error_budget
@@ -66,12 +66,13 @@ class PCAModel(LinearModel):
         project, scales = self.projector(dtype, backend), backend.put(self.scales, dtype)
         return lambda block: project(block) / scales
 
-    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+    def decoder(self, dtype: DType, backend: Backend) -> Decoder:
         rows, scales = backend.put(self.directions, dtype).T, backend.put(self.scales, dtype)
         mean = backend.put(self.mean, dtype)
 
-        def decode(features: Array) -> Array:
-            samples = reshape((kernels.cast(features, dtype) * scales) @ rows, -1, *mean.shape)
+        def decode(features: Array, out: Array | None = None) -> Array:
+            flat = kernels.contract_axis(kernels.cast(features, dtype) * scales, rows, 1, out)
+            samples = reshape(flat, -1, *mean.shape)
             samples += mean
             return samples
 

@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import fsum, prod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.backend import Backend, backend_of, reshape, take, to_host
 from multilinear.algebra.tiles import CACHE_ELEMENTS
-from multilinear.algebra.types import DOUBLE, Array, DType, Shape, Tile
+from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.models.quality import Quality
 from multilinear.solvers.data import sample_axes
@@ -23,6 +23,12 @@ from multilinear.sources.source import Mapped, Source
 #: Turns a block of samples, or of features, into the other, at a precision and on a device
 #: that were chosen beforehand.
 BlockFunction = Callable[[Array], Array]
+
+
+class Decoder(Protocol):
+    """A block function that can also write into a C-ordered NumPy array."""
+
+    def __call__(self, features: Array, out: Array | None = None) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +48,7 @@ class Reducer(ABC):
     def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
         """(n, *sample_shape) -> (n, n_features)."""
 
-    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+    def decoder(self, dtype: DType, backend: Backend) -> Decoder:
         """(n, n_features) -> (n, *sample_shape)."""
         raise MultilinearError(
             "This model keeps what tells classes apart, not what samples look like, so it cannot "
@@ -75,7 +81,14 @@ class Reducer(ABC):
             raise MultilinearError(
                 f"Expected features of shape (n_samples, {count}), got {features.shape}."
             )
-        return self._mapped(lambda b: decode(reshape(b, -1, count)), features, self.sample_shape)
+
+        def restore(block: Array, tile: Tile, out: Array | None = None) -> Array:
+            require_finite(block, tile)
+            return decode(reshape(block, -1, count), out)
+
+        return replace(
+            self._mapped(decode, features, self.sample_shape), kernel=restore, fill=restore
+        )
 
     def reconstruct(
         self,
@@ -112,10 +125,9 @@ class Reducer(ABC):
         encode, decode, xp = self.encoder(dtype, backend), self.decoder(dtype, backend), backend.xp
 
         def distances(block: Array) -> Array:
-            difference = kernels.cast(decode(encode(block)) - kernels.cast(block, dtype), DOUBLE)
-            rows = reshape(difference, block.shape[0], -1)
-            lengths: Array = xp.sqrt(xp.vecdot(rows, rows))
-            return lengths
+            difference = decode(encode(block))
+            difference -= block if xp is np else kernels.cast(block, dtype)
+            return kernels.row_lengths(reshape(difference, block.shape[0], -1))
 
         return self._mapped(distances, source, ())
 

@@ -12,7 +12,7 @@ from multilinear.algebra.ranks import check_count
 from multilinear.algebra.types import Array, DType, Shape
 from multilinear.errors import MultilinearError
 from multilinear.models.labels import require_classes
-from multilinear.models.reducer import BlockFunction, Reducer, require_consistent, spreader
+from multilinear.models.reducer import BlockFunction, Decoder, Reducer, require_consistent, spreader
 from multilinear.solvers.data import sample_axes
 from multilinear.solvers.discriminant import fisher_scores, shrunk_spread
 from multilinear.solvers.moments import WIDEST_SCATTER, Moments
@@ -42,9 +42,11 @@ class SelectionModel(Reducer):
         selected = self.selected
         return lambda b: kernels.cast(take(reshape(b, b.shape[0], -1), selected, 1), dtype)
 
-    def decoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+    def decoder(self, dtype: DType, backend: Backend) -> Decoder:
         spread, shape = spreader(self.selected, len(self.scores), dtype), self.sample_shape
-        return lambda features: reshape(spread(features), -1, *shape)
+        return lambda features, out=None: kernels.contract(
+            reshape(spread(features), -1, *shape), {}, out
+        )
 
     def summary(self) -> dict[str, Any]:
         return {"sample_shape": self.sample_shape, "n_features": self.n_features}

@@ -10,13 +10,16 @@ from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
 from multilinear.recognition.matcher import Enrolled, Matcher, positions_in_class, score_in_blocks
 from multilinear.recognition.methods import Method
-from multilinear.sources.progress import quiet, stage, ticker
+from multilinear.sources.progress import quiet, stage
+from multilinear.sources.threads import run_all
 
 FEWEST_PEOPLE, FEW_PEOPLE, FOLDS = 3, 8, 20
 #: On a gallery of more images than this, refits are slow, and this many people are enough.
 LARGE_GALLERY, ENOUGH_PEOPLE = 600, 40
 #: Look-alikes give strangers' scores a heavier tail than the bound assumes, so it aims lower.
 SAFETY = 2 / 3
+#: Bytes of features.
+SMALL_FIT = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -67,32 +70,41 @@ def calibrate(
     """
     if shared.any() and not shared.all():
         enrolled = enrolled.subset(~shared)
-    count, bound, held_out, strangers = enrolled.n_classes, np.inf, 0, np.empty(0)
-    if count >= FEWEST_PEOPLE:
-        with stage("Calibrating"):
-            strangers, people = _top_scores(method, enrolled, shape, _people_folds(enrolled))
-        held_out = len(np.unique(people))
-        if method.cosine:
-            # Cosines near 0 are skewed; their square roots are close to normal.
-            roots = np.sqrt(strangers.clip(0))
-            bound = max(0.0, prediction_bound(roots, people, SAFETY * rate)) ** 2
-        else:
-            bound = prediction_bound(strangers, people, SAFETY * rate)
+    bound, held_out, strangers = _bound_on_strangers(method, enrolled, shape, rate)
     # A bound that no new image of an enrolled person reaches says that too little was learnt.
-    folds = _image_folds(enrolled) if method.cosine and 1 < count < FEW_PEOPLE else []
+    folds = _image_folds(enrolled) if method.cosine and 1 < enrolled.n_classes < FEW_PEOPLE else []
     if folds:
         genuine = _top_scores(method, enrolled, shape, folds)[0]
         if bound > genuine.max():
             threshold = max(np.median(genuine), (genuine.max() + strangers.max(initial=0)) / 2)
             return Calibration(float(threshold), rate, held_out, "typical images")
     elif bound >= np.median(score_in_blocks(matcher, enrolled.features[:256]).values.max(axis=1)):
-        if len(strangers) * rate >= 2:
-            # Few classes, but images enough to read a threshold off their scores.
-            return Calibration(
-                float(np.quantile(strangers, 1 - rate / 2)), rate, held_out, "typical images"
-            )
-        return Calibration(None, rate, held_out, "copies")
+        return _from_quantile(strangers, rate, held_out)
     return Calibration(bound, rate, held_out)
+
+
+def _bound_on_strangers(
+    method: Method, enrolled: Enrolled, shape: Shape, rate: float
+) -> tuple[float, int, Array]:
+    """The score that strangers exceed at `rate`, how many people stood in, and their scores."""
+    if enrolled.n_classes < FEWEST_PEOPLE:
+        return np.inf, 0, np.empty(0)
+    with stage("Calibrating"):
+        scores, people = _top_scores(method, enrolled, shape, _people_folds(enrolled))
+    if method.cosine:
+        # Cosines near 0 are skewed; their square roots are close to normal.
+        bound = max(0.0, prediction_bound(np.sqrt(scores.clip(0)), people, SAFETY * rate)) ** 2
+    else:
+        bound = prediction_bound(scores, people, SAFETY * rate)
+    return bound, len(np.unique(people)), scores
+
+
+def _from_quantile(strangers: Array, rate: float, held_out: int) -> Calibration:
+    """With few classes, a threshold can still be read off the scores of enough images."""
+    if len(strangers) * rate < 2:
+        return Calibration(None, rate, held_out, "copies")
+    threshold = float(np.quantile(strangers, 1 - rate / 2))
+    return Calibration(threshold, rate, held_out, "typical images")
 
 
 def _people_folds(enrolled: Enrolled) -> list[Array]:
@@ -116,12 +128,15 @@ def _top_scores(
     method: Method, enrolled: Enrolled, shape: Shape, folds: list[Array]
 ) -> tuple[Array, Array]:
     """The top scores of each fold's images against the rest, and whose images they are."""
-    scores, tick = [], ticker(len(folds))
-    for held in folds:
+
+    def top_scores(held: Array) -> Array:
         with quiet():
             matcher = method.fit(enrolled.subset(~held), shape)
-            scores.append(score_in_blocks(matcher, enrolled.features[held]).values.max(axis=1))
-        tick()
+            return np.asarray(score_in_blocks(matcher, enrolled.features[held]).values.max(axis=1))
+
+    # A fit's eigen-solves use one core, so small fits are better run side by side.
+    scores: list[Array] = []
+    run_all(top_scores, folds, scores.append, 4 if enrolled.features.nbytes < SMALL_FIT else 1)
     return np.concatenate(scores), np.concatenate([enrolled.groups[held] for held in folds])
 
 

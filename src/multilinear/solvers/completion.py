@@ -16,7 +16,7 @@ from multilinear.solvers.start import sampled_start
 from multilinear.solvers.survey import needs_double, survey
 from multilinear.solvers.sweep import StopRule, sweep_once
 from multilinear.solvers.tucker import Outcome
-from multilinear.sources.blocks import Blocking
+from multilinear.sources.blocks import Blocking, Kernel
 from multilinear.sources.pages import release_pages
 from multilinear.sources.source import Source
 
@@ -35,7 +35,7 @@ class Completion:
         self._holes = np.broadcast_to(holes, source.shape)
         dtype = DOUBLE if needs_double(max_error) else kernels.working_dtype(source.dtype)
         self._filled = Source(source.copy_to(source.scratch(source.shape, dtype)), source.memory)
-        self._fill(lambda _: 0.0)
+        self._update(lambda block, tile: np.where(self._holes_in(tile), 0, block))
         if survey(self._filled).data.dtype != dtype:
             wider = self._filled.copy_to(source.scratch(source.shape, DOUBLE))
             self._filled = Source(wider, source.memory)
@@ -118,9 +118,16 @@ class Completion:
 
     def _fill(self, values: Callable[[Tile], Array | float]) -> None:
         def filled(block: Array, tile: Tile) -> Array:
-            return np.where(self._holes_in(tile), values(tile), block)
+            # Several times faster than `where` on scattered holes.
+            change = values(tile) - block
+            change *= self._holes_in(tile)
+            change += block
+            return change
 
-        self._filled.map(filled, _SMALL, self._filled.array)
+        self._update(filled)
+
+    def _update(self, kernel: Kernel[Array]) -> None:
+        self._filled.map(kernel, _SMALL, self._filled.array)
 
     def _holes_in(self, tile: Tile) -> Array:
         holes = np.array(self._holes[tile])

@@ -1,13 +1,12 @@
 """A source as the solvers see it: finite numbers, perhaps centred, at a working precision."""
 
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import dataclass, field, replace
 
 from multilinear.algebra import kernels
 from multilinear.algebra.backend import sliced, take
 from multilinear.algebra.tiles import CACHE_ELEMENTS
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
-from multilinear.sources.blocks import SMALLEST_SHARE, Blocking
+from multilinear.sources.blocks import Blocking
 from multilinear.sources.source import Mapped, Source
 
 #: Below this share of the energy, rounding shows in "total minus kept". On flat backgrounds,
@@ -58,6 +57,8 @@ class Data:
     groups: Array | None = None
     #: The sum of squares, once some pass has measured it.
     known_energy: float | None = None
+    #: The unfoldings whose float32 Gram matrix has proved too coarse, by their axes.
+    faint: set[Shape] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.shape: Shape = self.source.shape
@@ -128,7 +129,7 @@ class Data:
     @property
     def is_small(self) -> bool:
         """Whether one thread would take all of it as one block."""
-        return prod(self.shape) < min(2 * SMALLEST_SHARE, self.source.memory // 64)
+        return Blocking().takes_whole(self.shape, self.source.memory)
 
     def _last_to_contract(self, factors: Factors) -> int:
         if not self.source.gives_whole((0,)):

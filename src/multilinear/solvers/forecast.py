@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from multilinear.algebra import krylov
 from multilinear.algebra.types import Array, Factors
+from multilinear.solvers import krylov
 from multilinear.solvers.data import Data
 from multilinear.solvers.spectrum import SUBSPACE, Spectrum
 from multilinear.solvers.unfolding import Unfolding

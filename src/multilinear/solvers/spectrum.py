@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multilinear.algebra import eigen, krylov
-from multilinear.algebra.types import DOUBLE, SINGLE, Array, Shape
+from multilinear.algebra import eigen
+from multilinear.algebra.types import DOUBLE, SINGLE, Array
 from multilinear.errors import MultilinearError
+from multilinear.solvers import krylov
 from multilinear.solvers.unfolding import Unfolding
-from multilinear.sources.memory import allocate, require_memory
-from multilinear.sources.pages import release_pages
+from multilinear.sources.memory import require_memory
 
 #: A float64 Gram matrix gives good directions for eigenvalues above this share of its largest.
 #: Cutting there leaks 1e-16 / sqrt(share) of the norm, so the finest requests cut higher.
 DOUBLE_RESOLUTION, FINEST_RESOLUTION = 1e-7, 1e-4
+#: Float32 rows whose products are summed in float64 serve down to this share.
+MIXED_RESOLUTION = 1e-10
 #: Singular values under 1e-14 of the largest are rounding, whatever the method.
 NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
@@ -114,14 +116,18 @@ def _short_side(
     """The spectrum, and `matrix` at the precision that it turned out to need."""
     solve = _by_gram if _gram_is_cheaper(matrix, keep) else _by_iteration
     if matrix.data.dtype == SINGLE:
-        if keep.rank is not None or keep.lose_share >= accuracy.single_resolution:
-            # Float32 data has no digits to give beyond this.
-            rough = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5))
-            found = solve(matrix, keep, rough, start)
-            if found and found.values[-1] >= accuracy.single_resolution * found.values[0]:
-                return found, matrix
+        # Float32 data has no digits to give beyond this.
+        rough, faint = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5)), matrix.data.faint
+        trials = [(matrix, rough.single_resolution)] if matrix.axes not in faint else []
+        trials.append((replace(matrix, sums_in_double=True), MIXED_RESOLUTION))
+        for trial, resolution in trials:
+            if keep.rank is not None or keep.lose_share >= resolution:
+                found = solve(trial, keep, rough, start, resolution)
+                if found and found.values[-1] >= resolution * found.values[0]:
+                    return found, trial
+                faint.add(matrix.axes)
         matrix = matrix.in_double()
-    found = solve(matrix, keep, accuracy, start)
+    found = solve(matrix, keep, accuracy, start, 0)
     if found is None:
         raise MultilinearError(
             f"The leading directions did not converge in {MAX_PASSES} passes. Raise the memory "
@@ -149,17 +155,24 @@ def _gram_is_cheaper(matrix: Unfolding, keep: Keep) -> bool:
     if keep.rank is None:
         return width <= 2048 or keep.lose_share < DOUBLE_RESOLUTION
     fits = _gram_bytes(matrix) <= matrix.data.source.memory
-    # Per element, a Gram matrix costs `width` operations, and each of some 8 passes 4 * rank.
-    return width <= max(512, 8 * keep.rank) or (fits and width <= 40 * (keep.rank + 10))
+    # Per element, a Gram matrix costs `width` operations, and each of some 8 passes 4 * rank. On a
+    # squarish matrix, iterating on the Gram matrix afterwards costs as much as those passes.
+    block = keep.rank + 10
+    is_cheap = width * (1 + 64 * block / matrix.height) <= 40 * block
+    return width <= max(640, 8 * keep.rank) or (fits and is_cheap)
 
 
-def _by_gram(matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None) -> Spectrum:
+def _by_gram(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None, resolution: float
+) -> Spectrum:
     require_room(keep.rank or matrix.width, matrix.width, matrix.width)
     gram, energy = matrix.gram()
     if keep.rank is None:
         values, vectors = eigen.all_eigenpairs(gram)
     else:
-        values, vectors = krylov.leading_eigenpairs(gram, keep.rank, accuracy.tolerance, start)
+        values, vectors = krylov.leading_eigenpairs(
+            gram, keep.rank, accuracy.tolerance, start, resolution
+        )
     if matrix.data.dtype == DOUBLE and _reaches_below(values, keep, energy, values[0]):
         if len(values) < len(gram):
             values, vectors = eigen.all_eigenpairs(gram)
@@ -208,7 +221,7 @@ def _resolve_tail(
 
 
 def _by_iteration(
-    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None, resolution: float
 ) -> Spectrum | None:
     energy = 0.0
 
@@ -216,11 +229,6 @@ def _by_iteration(
         nonlocal energy
         images, energy = matrix.apply(vectors)
         return images
-
-    def columns(shape: Shape) -> krylov.Columns:
-        return krylov.Columns(
-            allocate(shape, DOUBLE, matrix.data.source.memory // 8), release_pages
-        )
 
     rank = keep.rank or 32
     while 8 * rank < matrix.width:
@@ -231,21 +239,26 @@ def _by_iteration(
             accuracy.tolerance,
             start,
             max_steps=MAX_PASSES,
-            rounding=float(np.finfo(matrix.data.dtype).eps),
-            columns=columns,
+            rounding=float(np.finfo(matrix.dtype).eps),
+            resolution=resolution,
+            memory=matrix.data.source.memory,
         )
         if pairs is None:
             return None
         values, start = pairs
         rest = max(energy - float(values.sum()), 0.0)
-        if keep.rank is None and rest > keep.lose_share * energy:
+        if (
+            keep.rank is None
+            and values[-1] >= resolution * values[0]
+            and rest > keep.lose_share * energy
+        ):
             rank *= 2
             continue
         rank = min(rank, keep.count(np.append(values, rest), energy))
         if matrix.data.dtype == DOUBLE and values[rank - 1] < DOUBLE_RESOLUTION * values[0]:
             values, start = _polish(matrix, start)
         return Spectrum(values[:rank], start[:, :rank], energy, rest + float(values[rank:].sum()))
-    return _by_gram(matrix, keep, accuracy, None)
+    return _by_gram(matrix, keep, accuracy, None, resolution)
 
 
 def _polish(matrix: Unfolding, vectors: Array) -> eigen.Eigenpairs:

@@ -7,7 +7,7 @@ import numpy as np
 
 from multilinear.algebra.types import Array
 from multilinear.solvers.data import Data
-from multilinear.solvers.spectrum import ROUGH, Keep, leading
+from multilinear.solvers.spectrum import ROUGH, SUBSPACE, Keep, leading
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
 from multilinear.sources.source import Source
@@ -28,7 +28,9 @@ def sampled_start(data: Data, ranks: Mapping[int, int]) -> dict[int, Array]:
         # The first mode's start is replaced before anything reads it.
         for axis in sorted(ranks)[1:]:
             fibres = sampled_fibres(data, axis, max(3000, 60 * ranks[axis]))
-            start[axis] = leading(fibres, Keep(ranks[axis]), ROUGH).vectors
+            # For one matrix this is the answer, which sweeps would only creep toward.
+            accuracy = SUBSPACE if sum(length > 1 for length in data.shape) == 2 else ROUGH
+            start[axis] = leading(fibres, Keep(ranks[axis]), accuracy).vectors
     return start
 
 

@@ -61,7 +61,8 @@ def needs_double(max_error: float | None) -> bool:
 def require_finite(block: Array, tile: Tile) -> None:
     """Raise, with the position in the whole array, if `block` holds NaN or infinity."""
     xp = namespace(block)
-    if not xp.isdtype(block.dtype, "real floating") or xp.all(xp.isfinite(block)):
+    is_float = block.dtype.kind == "f" if xp is np else xp.isdtype(block.dtype, "real floating")
+    if not is_float or xp.all(xp.isfinite(block)):
         return
     block = to_host(block)
     local = np.unravel_index(np.argmin(np.isfinite(block)), block.shape)

@@ -10,7 +10,7 @@ import numpy as np
 from multilinear.algebra import kernels
 from multilinear.algebra.backend import reshape, sliced, to_host
 from multilinear.algebra.tiles import CACHE_ELEMENTS
-from multilinear.algebra.types import DOUBLE, Array, Factors, Shape, Tile
+from multilinear.algebra.types import DOUBLE, Array, DType, Factors, Shape, Tile
 from multilinear.solvers.data import Data
 from multilinear.sources.blocks import Blocking, Kernel
 
@@ -30,6 +30,12 @@ class Unfolding:
     data: Data
     axes: Shape
     factors: Factors = field(default_factory=dict)
+    #: Whether rows of float32 data are multiplied with each other in float64.
+    sums_in_double: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return DOUBLE if self.sums_in_double else self.data.dtype
 
     @cached_property
     def width(self) -> int:
@@ -55,7 +61,7 @@ class Unfolding:
 
     def gram(self, basis: Array | None = None) -> tuple[Array, float]:
         """TᵀT, or (T basis)ᵀ(T basis), and the energy of T."""
-        rotation = None if basis is None else self.data.put(basis)
+        rotation = None if basis is None else self._put(basis)
 
         def symmetric_product(rows: Array) -> Array:
             if rotation is not None:
@@ -71,7 +77,7 @@ class Unfolding:
         if not self.factors and (is_long or not source.gives_whole(self.axes)):
             # Two passes in the order of storage cost less than one across it.
             return self.transposed().times(self.times(vectors)).astype(DOUBLE), self.data.energy
-        working = self.data.put(vectors)
+        working = self._put(vectors)
         return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])
 
     def times(self, vectors: Array) -> Array:
@@ -79,8 +85,8 @@ class Unfolding:
         data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
         measure, energies = data.known_energy is None, []
         rows_of = self._rows(measure=measure)
-        working = reshape(data.put(vectors), *(self._shape[axis] for axis in axes), count)
-        out = np.zeros((*(data.shape[axis] for axis in row_axes), count), data.dtype)
+        working = reshape(self._put(vectors), *(self._shape[axis] for axis in axes), count)
+        out = np.zeros((*(data.shape[axis] for axis in row_axes), count), self.dtype)
 
         def product(block: Array, tile: Tile) -> tuple[Tile, Array, float]:
             rows, energy = rows_of(block, tile)
@@ -100,16 +106,24 @@ class Unfolding:
             data.known_energy = sum(energies)
         return out.reshape(-1, count)
 
+    def _put(self, array: Array) -> Array:
+        placed: Array = self.data.source.backend.put(array, self.dtype)
+        return placed
+
     def _rows(self, *, measure: bool) -> Kernel[tuple[Array, float]]:
         """A block's rows of T and, if `measure`, its energy before any projection."""
         centring, axes, factors = self.data.centring, self.axes, self.data.put_factors(self.factors)
+
+        dtype = self.dtype
+        if not factors and dtype != centring.dtype:
+            centring = self.data.in_double().centring
 
         def rows(block: Array, tile: Tile) -> tuple[Array, float]:
             if not factors:
                 matrix = centring.as_matrix(block, tile, axes)
                 return matrix, kernels.sum_of_squares(matrix) if measure else 0.0
             projected, energy = centring.project(block, tile, factors, measure=measure)
-            return kernels.as_matrix(projected, axes, centring.dtype), energy
+            return kernels.as_matrix(projected, axes, dtype), energy
 
         return rows
 

@@ -36,17 +36,21 @@ class Blocking:
     fixed_bytes: int = 0
     samples: int = 1
 
+    def takes_whole(self, shape: Shape, memory: int) -> bool:
+        """Whether the work is too little to share out."""
+        return prod(shape) / min(1, self.shrink) < min(2 * SMALLEST_SHARE, memory // 64)
+
     def plan(self, shape: Shape, itemsize: int, memory: int, cores: int) -> tuple[list[Tile], int]:
         """The blocks, and how many threads can work on them within half of `memory`."""
         total = prod(shape)
-        if total < 2 * SMALLEST_SHARE and total * WORK_BYTES <= memory // 2:
-            return tiles(shape, (), total), 1
         # Past 250 MB, more room buys no speed.
         room = min(memory // 2, max(250_000_000, 4 * self.fixed_bytes))
         element_bytes = WORK_BYTES / self.shrink + itemsize
-        smallest = max(prod(shape[axis] for axis in self.whole), SMALLEST_SHARE)
+        smallest = max(
+            prod(shape[axis] for axis in self.whole), SMALLEST_SHARE * min(1, self.shrink)
+        )
         affordable = room // int(smallest * element_bytes + self.fixed_bytes)
-        workers = max(1, min(cores, affordable, total // SMALLEST_SHARE))
+        workers = max(1, min(cores, affordable, int(total / min(1, self.shrink)) // SMALLEST_SHARE))
         share = max(room / workers - self.fixed_bytes, room / workers / 2)
         size = max(1, int(min(self.size * self.shrink, share / element_bytes)))
         count = workers * -(-total // (size * workers))

@@ -68,6 +68,8 @@ def on_device(source: Source, device: Any) -> Source:
 
 
 def _wrapped(data: Any, memory: int) -> Source:
+    if type(data) is np.ndarray and data.nbytes <= memory // 4:
+        return Source(data, memory)
     if _is_from(data, "dask.array", "Array"):
         from multilinear.sources.cluster import dask_source
 

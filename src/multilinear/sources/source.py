@@ -6,6 +6,7 @@ where kernels run.
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any, ClassVar, Self
 
@@ -50,7 +51,7 @@ class Source:
     #: Whether kernels run in other processes.
     is_remote: ClassVar[bool] = False
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         shape = tuple(self.array.shape)
         return shape if self.chosen is None else (len(self.chosen), *shape[1:])
@@ -235,9 +236,12 @@ class Source:
         self, kernel: Kernel[Result], blocking: Blocking, consume: Callable[[Result], None]
     ) -> None:
         read = self.array.__getitem__ if self.chosen is None else self.read
+        if blocking.takes_whole(self.shape, self.memory):
+            whole = (slice(None),) * len(self.shape)
+            return consume(kernel(read(whole), whole))
         with own_cores() as cores:
             plan, workers = blocking.plan(self.shape, self.dtype.itemsize, self.memory, cores)
-            run_all(lambda tile: kernel(read(tile), tile), plan, consume, workers)
+            return run_all(lambda tile: kernel(read(tile), tile), plan, consume, workers)
 
     def _gather(self, view: Array, positions: list[Array]) -> Array:
         if self._is_over_budget(self.array):
@@ -258,8 +262,22 @@ class Mapped:
     blocking: Blocking
     shape: Shape
     dtype: DType
+    #: `fill(block, tile, target)` writes a large result where it belongs, which spares a copy.
+    fill: Callable[[Array, Tile, Array], object] | None = None
 
     def into(self, out: Array) -> Array:
+        source, fill = self.source, self.fill
+        is_local = source.backend is HOST and not source.is_remote
+        if (
+            fill
+            and is_local
+            and type(out) is np.ndarray
+            and out.flags.c_contiguous
+            and out.dtype == self.dtype
+            and pages.shared_mapping(out) is None
+        ):
+            source.scan(lambda block, tile: fill(block, tile, out[tile[:1]]), self.blocking)
+            return out
         return self.source.map(self.kernel, self.blocking, out)
 
     def to_array(self) -> Array:

@@ -45,10 +45,11 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _set_blas_threads(counts: Iterable[int]) -> None:
+def _set_blas_threads(counts: Iterable[int], *, per_thread_only: bool = False) -> None:
     # Not threadpoolctl's `limit`, which only the thread that set it can undo.
     for library, count in zip(_blas().lib_controllers, counts, strict=False):
-        library.set_num_threads(count)
+        if not (per_thread_only and getattr(library, "threading_layer", "") == "pthreads"):
+            library.set_num_threads(count)
 
 
 @contextmanager
@@ -82,7 +83,8 @@ def one_core() -> Iterator[None]:
     was_busy, _cores.local.busy = getattr(_cores.local, "busy", False), True
     try:
         with own_cores():
-            _set_blas_threads(repeat(1))  # MKL and OpenMP builds keep a count per thread.
+            # MKL and OpenMP builds keep a count per thread.
+            _set_blas_threads(repeat(1), per_thread_only=True)
             yield
     finally:
         _cores.local.busy = was_busy

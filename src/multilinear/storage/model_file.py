@@ -11,12 +11,9 @@ from multilinear.algebra.types import Array
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.images.collection import Preparation
 from multilinear.models.reducer import Reducer
-from multilinear.models.tucker import TuckerModel
-from multilinear.recognition.classifiers import Classifier
-from multilinear.recognition.gallery import Gallery
 from multilinear.storage import consistency
 from multilinear.storage.container import read_container, write_container
-from multilinear.storage.schemas import BIOMETRIC, GALLERIES, MODELS
+from multilinear.storage.schemas import BIOMETRIC, RECOGNISERS, model_class
 
 FORMAT_VERSION = 1
 
@@ -102,7 +99,7 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
         return unused.pop(name)
 
     head = msgspec.json.decode(document, type=_Head)
-    kind = GALLERIES.get(head.model.method) if head.method == "gallery" else MODELS.get(head.method)
+    kind = model_class(head.method, head.model.method)
     if head.format_version > FORMAT_VERSION or kind is None:
         raise _TooNew(f"a {head.method!r} model in format version {head.format_version}")
     schema: Any = Saved.__class_getitem__(kind)  # type: ignore[attr-defined]
@@ -114,10 +111,13 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
     # The one option that is used as it stands. The others wait for a fit, which checks them.
     msgspec.convert(saved.options.get("tolerance"), float | None)
     model = saved.model
-    if not isinstance(model, TuckerModel):
+    if saved.method != "tucker":
         consistency.check_input(model.sample_shape, saved.preparation, saved.feature_names)
-    if isinstance(model, Gallery):
-        consistency.check_gallery(model)
-    if isinstance(model, Classifier):
-        consistency.check_classifier(model, sum(array.size for array in arrays.values()))
+    if saved.method in RECOGNISERS:
+        from multilinear.recognition.consistency import check_classifier, check_gallery
+
+        if saved.method == "gallery":
+            check_gallery(model)
+        else:
+            check_classifier(model, sum(array.size for array in arrays.values()))
     return saved

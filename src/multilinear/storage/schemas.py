@@ -1,34 +1,36 @@
-"""The model class for each method name in a model file."""
+"""The model class for each method name in a model file. Each is imported when it is needed."""
 
+from importlib import import_module
 from typing import Any
 
-from multilinear.models.csa import CSAModel
-from multilinear.models.gabor import GaborModel
-from multilinear.models.lda import LDAModel
-from multilinear.models.mlda import MLDAModel
-from multilinear.models.mpca import MPCAModel
-from multilinear.models.pca import PCAModel
-from multilinear.models.selection import SelectionModel
-from multilinear.models.tucker import TuckerModel
-from multilinear.recognition.classifiers import Classifier
-from multilinear.recognition.gallery import Gallery
-from multilinear.recognition.methods import METHODS
-from multilinear.recognition.subspace import SubspaceMatcher
-from multilinear.recognition.tensorfaces import TensorFacesMatcher
-
-MODELS: dict[str, Any] = {
-    "csa": CSAModel,
-    "mpca": MPCAModel,
-    "pca": PCAModel,
-    "lda": LDAModel,
-    "mlda": MLDAModel,
-    "select": SelectionModel,
-    "tucker": TuckerModel,
-    "gabor": GaborModel,
-    "tensorfaces": Classifier[TensorFacesMatcher],
-    "subspace": Classifier[SubspaceMatcher],
+MODELS = {
+    "csa": "models.csa.CSAModel",
+    "mpca": "models.mpca.MPCAModel",
+    "pca": "models.pca.PCAModel",
+    "lda": "models.lda.LDAModel",
+    "mlda": "models.mlda.MLDAModel",
+    "select": "models.selection.SelectionModel",
+    "tucker": "models.tucker.TuckerModel",
+    "gabor": "models.gabor.GaborModel",
+    "tensorfaces": "recognition.tensorfaces.TensorFacesMatcher",
+    "subspace": "recognition.subspace.SubspaceMatcher",
 }
-#: A gallery's class depends on its own method, too.
-GALLERIES = {name: Gallery[method.matcher] for name, method in METHODS.items()}  # type: ignore[name-defined]
+#: Methods whose model holds a matcher.
+RECOGNISERS = {"gallery", "tensorfaces", "subspace"}
 #: Files that hold faces, which only their owner may read.
 BIOMETRIC = {"gallery", "tensorfaces"}
+
+
+def model_class(method: str, gallery_method: str) -> Any:
+    """None for a method that this release does not know."""
+    if method == "gallery":
+        known = _named("recognition.methods.METHODS").get(gallery_method)
+        return known and _named("recognition.gallery.Gallery")[known.matcher]
+    if method in RECOGNISERS:
+        return _named("recognition.classifiers.Classifier")[_named(MODELS[method])]
+    return _named(MODELS[method]) if method in MODELS else None
+
+
+def _named(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"multilinear.{module}"), name)

@@ -1,58 +1,86 @@
 """Leading eigenpairs of a symmetric positive semi-definite operator, by iteration."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from multilinear.algebra.eigen import Eigenpairs, all_eigenpairs, orthonormal
-from multilinear.algebra.tiles import CACHE_ELEMENTS
-from multilinear.algebra.types import DOUBLE, Array, Shape
+from multilinear.algebra.tiles import tiles
+from multilinear.algebra.types import DOUBLE, Array
+from multilinear.sources.memory import DEFAULT_MEMORY, allocate
+from multilinear.sources.pages import release_pages
+from multilinear.sources.progress import quiet
+from multilinear.sources.threads import run_all
+
+Result = TypeVar("Result")
+#: The elements that one thread takes at a time.
+SLAB = 400_000
 
 
 class Columns:
-    """A growing set of long vectors, handled a slab at a time, so that it may lie on disk."""
+    """A growing set of long vectors. It may lie on disk, so it is handled a slab at a time."""
 
-    def __init__(self, room: Array, release: Callable[[Array], None] = lambda _: None) -> None:
-        self._room, self._release, self.count = room, release, 0
+    def __init__(self, room: Array, count: int = 0) -> None:
+        self._room, self.count = room, count
+        self._slabs = [tile[0] for tile in tiles(room.shape, (1,), SLAB)]
 
-    def _slabs(self) -> Iterator[tuple[slice, Array]]:
-        step = max(1, CACHE_ELEMENTS // self._room.shape[1])
-        for start in range(0, len(self._room), step):
-            rows = slice(start, start + step)
-            yield rows, self._room[rows]
-            self._release(self._room[rows])
+    def _each(
+        self,
+        work: Callable[[slice, Array], Result],
+        consume: Callable[[Result], None] = lambda _: None,
+    ) -> None:
+        def on_slab(rows: slice) -> Result:
+            result = work(rows, self._room[rows])
+            release_pages(self._room[rows])
+            return result
+
+        if len(self._slabs) == 1:
+            return consume(work(slice(None), self._room))
+        with quiet():
+            return run_all(on_slab, self._slabs, consume)
 
     def append(self, block: Array) -> None:
-        for rows, slab in self._slabs():
-            slab[:, self.count : self.count + block.shape[1]] = block[rows]
-        self.count += block.shape[1]
+        new = slice(self.count, self.count + block.shape[1])
+        self._each(lambda rows, slab: np.copyto(slab[:, new], block[rows]))
+        self.count = new.stop
 
     def overlap(self, block: Array) -> Array:
         """Their products with the columns of `block`."""
-        return np.asarray(sum(slab[:, : self.count].T @ block[r] for r, slab in self._slabs()))
+        total = np.zeros((self.count, block.shape[1]), block.dtype)
+
+        def add(part: Array) -> None:
+            np.add(total, part, out=total)
+
+        self._each(lambda rows, slab: slab[:, : self.count].T @ block[rows], add)
+        return total
 
     def add_to(self, block: Array, mix: Array) -> Array:
         """Add the combinations `mix` of them to `block`, in place."""
-        for rows, slab in self._slabs():
-            block[rows] += slab[:, : self.count] @ mix
+        self._each(lambda rows, slab: np.add(block[rows], slab[:, : self.count] @ mix, block[rows]))
         return block
 
     def rotate(self, mix: Array) -> None:
         """Replace them by their combinations `mix`."""
-        for _, slab in self._slabs():
-            slab[:, : mix.shape[1]] = slab[:, : self.count] @ mix
+        self._each(lambda _, slab: np.copyto(slab[:, : mix.shape[1]], slab[:, : self.count] @ mix))
         self.count = mix.shape[1]
 
 
 def leading_eigenpairs(
-    gram: Array, rank: int, tolerance: float, start: Array | None = None
+    gram: Array, rank: int, tolerance: float, start: Array | None = None, resolution: float = 0
 ) -> Eigenpairs:
     """At least the first `rank` eigenpairs of a dense matrix, by the cheaper method."""
     size = len(gram)
     widths = size // block_width(rank)
+
+    def apply(block: Array) -> Array:
+        return Columns(gram, size).add_to(np.zeros(block.shape), block)
+
     # LAPACK's whole decomposition wins unless the matrix is several blocks wide.
-    if size > 64 and widths >= (4 if tolerance > 0.1 else 10):
-        found = iterate_eigenpairs(gram.__matmul__, size, rank, tolerance, start, max_steps=widths)
+    if size > 128 and widths >= (4 if tolerance > 0.1 else 10):
+        found = iterate_eigenpairs(
+            apply, size, rank, tolerance, start, max_steps=widths, resolution=resolution
+        )
         if found is not None:
             return found
     return all_eigenpairs(gram)
@@ -71,14 +99,16 @@ def iterate_eigenpairs(
     *,
     max_steps: int,
     rounding: float = float(np.finfo(DOUBLE).eps),
-    columns: Callable[[Shape], Columns] = lambda shape: Columns(np.empty(shape)),
+    resolution: float = 0,
+    memory: int = DEFAULT_MEMORY,
 ) -> Eigenpairs | None:
     """The first `rank` eigenpairs of an operator, or None if `max_steps` products fall short.
 
     This is subspace iteration that keeps its earlier blocks (block Krylov with thick restarts).
     Pair i has converged when its residual is under `tolerance` * sqrt(value_i * value_{rank+1}),
     which bounds the energy that it misses by a share of what is discarded anyway. `rounding` is
-    the relative precision of `apply`.
+    the relative precision of `apply`. The search ends early, for the caller to see, once the last
+    value turns out to be under `resolution` of the first.
     """
     width = min(size, block_width(rank))
     block = np.random.default_rng(0).standard_normal((size, width))
@@ -86,9 +116,9 @@ def iterate_eigenpairs(
         block = apply(block)
     else:
         block[:, : start.shape[1]] = start[:, :width]
-    basis, images = columns((size, 4 * width)), columns((size, 4 * width))
+    basis, images = (Columns(allocate((size, 4 * width), DOUBLE, memory // 8)) for _ in range(2))
     projected = np.empty((4 * width, 4 * width))
-    for _ in range(max_steps):
+    for step in range(max_steps):
         known = basis.count
         basis.append(block := _new_directions(block, basis))
         images.append(block := apply(block))
@@ -102,7 +132,8 @@ def iterate_eigenpairs(
         scale = tolerance * np.sqrt(top[min(rank, width - 1)]) + 8 * rounding * top[0] ** 0.5
         allowed = np.sqrt(top) * scale + rounding * top[0]
         pending = np.sqrt(np.einsum("ij,ij->j", block, block)) > allowed
-        if not pending[:rank].any() or basis.count == size:
+        is_faint = top[rank - 1] < resolution * top[0] * (1 if step else 0.05)
+        if is_faint or not pending[:rank].any() or basis.count == size:
             return top[:rank], basis.add_to(np.zeros((size, rank)), best[:, :rank])
         if basis.count + pending.sum() > 4 * width:
             basis.rotate(mix)
@@ -117,8 +148,7 @@ def completed(basis: Array, count: int) -> Array:
     if count == basis.shape[1]:
         return basis
     extra = np.random.default_rng(0).standard_normal((len(basis), count - basis.shape[1]))
-    known = Columns(basis)
-    known.count = basis.shape[1]
+    known = Columns(basis, basis.shape[1])
     return np.hstack([basis, _new_directions(extra.astype(basis.dtype), known)])
 
 

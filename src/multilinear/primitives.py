@@ -10,6 +10,10 @@ from numpy.typing import ArrayLike
 from multilinear.algebra.kernels import project, working_dtype
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
+from multilinear.solvers.data import Data
+from multilinear.sources.source import Source
+
+THREADS_PAY_FROM = 2_000_000
 
 
 def _checked_mode(mode: int, order: int) -> int:
@@ -27,7 +31,15 @@ def unfold(x: ArrayLike, mode: int) -> Array:
     """
     tensor = np.asarray(x)
     moved = np.moveaxis(tensor, _checked_mode(mode, tensor.ndim), 0)
-    return moved.reshape(len(moved), prod(moved.shape[1:]))
+    shape = (len(moved), prod(moved.shape[1:]))
+    if (
+        moved.nbytes < THREADS_PAY_FROM
+        or moved.flags.c_contiguous
+        or moved.ndim < 3
+        or mode % moved.ndim == moved.ndim - 1
+    ):
+        return moved.reshape(shape)
+    return Source(moved).to_array().reshape(shape)
 
 
 def fold(matrix: ArrayLike, mode: int, shape: Sequence[int]) -> Array:
@@ -59,4 +71,6 @@ def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
     dtype = np.result_type(tensor, operator)
     if dtype.kind != "c":
         dtype = working_dtype(dtype) if dtype.kind == "f" else np.dtype(np.float64)
-    return project(tensor, {mode: operator.T.astype(dtype)}, dtype, None)[0]
+    if tensor.nbytes < THREADS_PAY_FROM or dtype.kind == "c" or not operator.size:
+        return project(tensor, {mode: operator.T.astype(dtype)}, dtype, None)[0]
+    return Data(Source(tensor), dtype).project({mode: operator.T})
