@@ -1,5 +1,8 @@
 import pickle
+import struct
+import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -164,6 +167,40 @@ def test_a_sparse_matlab_matrix(write):
     assert np.array_equal(ml.load_array("v5.mat").data, X[:, 0])
 
 
+def test_coordinates_and_lists_of_classes_are_no_labels(write):
+    file = ml.load_array(write("plain.h5", frames=X, y=np.arange(7.0), classes=np.arange(7)))
+    assert file.data.shape == X.shape
+    with pytest.raises(ml.MultilinearError, match="--labels"):
+        ml.load_array(write("plain.npz", frames=X, y=np.arange(12))).labels.tolist()
+
+
+def test_a_stack_named_fea_is_still_ambiguous(write):
+    with pytest.raises(ml.MultilinearError, match="--sample-axis"):
+        ml.load_array(write("v5.mat", fea=X))
+
+
+def test_hdf5_links_are_followed(write):
+    write("packed.hdf5", raw=X)
+    with h5py.File(write("plain.h5", onehot=np.eye(3)[Y]), "a") as file:
+        file["images"], file["loop"] = h5py.ExternalLink("packed.hdf5", "raw"), h5py.SoftLink("/")
+    with pytest.raises(ml.MultilinearError, match=r"images \(12x5x7\), onehot"):
+        ml.load_array("plain.h5")
+    assert np.array_equal(ml.load_array("plain.h5", "images").data, X)
+
+
+def test_other_matlab_variables_do_no_harm(write):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    def matrix(matlab_class, *parts):
+        return element(14, element(6, struct.pack("<II", matlab_class, 0)) + b"".join(parts))
+
+    inner = matrix(13, element(5, struct.pack("<ii", 1, 1)), element(1, b""), element(6, bytes(4)))
+    with open(write("v5.mat", fea=X[:, 0], gnd=Y, options={}), "ab") as file:
+        file.write(matrix(17, *(element(1, word) for word in (b"note", b"MCOS", b"string")), inner))
+    assert ml.load_array("v5.mat").labels.tolist() == Y.tolist()
+
+
 class Trap:
     def __reduce__(self):
         return Path("unpickled").touch, ()
@@ -218,6 +255,7 @@ class TestLabelFiles:
         [
             (b"label\n" + b"a\n" * 12, "heading"),
             (b"1.png,a\n" * 12, "Line 1 .* several columns"),
+            (b"1.png 0\n" * 12, "two columns"),
             (b"1.png;a\n" * 12, "several columns"),
             ("João\n".encode("latin-1") * 12, "UTF-8"),
             ("a\n".encode("utf-16-le") * 12, "UTF-8"),
@@ -228,6 +266,11 @@ class TestLabelFiles:
         Path("l.csv").write_bytes(content)
         with pytest.raises(ml.MultilinearError, match=cause):
             ml.load_array("x.npy", labels="l.csv")
+
+    def test_numbers_are_numbers(self, command):
+        np.save("x.npy", X)
+        np.savetxt("l.txt", Y)
+        assert_holds(ml.load_array("x.npy", labels="l.txt"))
 
     def test_do_not_go_with_a_folder(self, command, colour_folder):
         np.save("y.npy", Y)
@@ -259,6 +302,19 @@ class TestMultiPageTiff:
         command.json("compress", "stack.tif", "-o", "a", "--rmse", 1e-6)
         command.json("decompress", "a", "-o", "pages")
         assert np.array_equal(ml.load_images("pages").to_array(), X)
+
+    def test_pages_that_are_stored_turned(self, command):
+        self.save(X, tiffinfo={274: 6})
+        assert np.array_equal(ml.load_images("stack.tif").to_array(), np.rot90(X, -1, (1, 2)))
+
+    @pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+    def test_a_truncated_stack_never_loses_pages_silently(self, command, compression):
+        self.save(X[:4], compression=compression)
+        content = Path("stack.tif").read_bytes()
+        for length in range(8, len(content), 7):
+            Path("stack.tif").write_bytes(content[:length])
+            with warnings.catch_warnings(action="ignore"), suppress(ml.MultilinearError):
+                assert np.array_equal(ml.load_images("stack.tif").to_array(), X[:4])
 
     def test_pages_of_two_sizes(self, command):
         self.save([X[0], X[1].T])

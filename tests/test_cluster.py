@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import cloudpickle
+import dask
 import dask.array as da
 import h5py
 import numpy as np
@@ -102,6 +103,16 @@ def test_unknown_and_tiny_chunks(client, x):
     kept = lazy[da.from_array(np.arange(360) % 3 > 0, 1)]
     expected = ml.PCA(3).fit(x[np.arange(360) % 3 > 0]).explained_variance_
     np.testing.assert_allclose(ml.PCA(3).fit(kept).explained_variance_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("scheduler", [None, "threads"])
+def test_a_wrongly_declared_dtype_is_refused(client, x, scheduler):
+    thirds = da.from_array(x, (90, -1, -1)).map_blocks(lambda block: block / 3, dtype="u1")
+    with (
+        dask.config.set(scheduler=scheduler or client),
+        pytest.raises(ValueError, match="declared"),
+    ):
+        ml.hosvd(thirds, (3, 3, 3))
 
 
 def test_a_nan_is_placed_in_the_whole_array(client, x):

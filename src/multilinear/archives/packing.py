@@ -102,6 +102,7 @@ def compress(
 def _opened(X: Any, output: Path, memory: int | str | None) -> ImageCollection | Source:
     """`X`, which `output` must not replace."""
     origin = getattr(X, "filename", None) or getattr(getattr(X, "file", None), "filename", None)
+    origin = origin or getattr(getattr(X, "store", None), "root", None)
     if isinstance(X, str | os.PathLike):
         origin = Path(X).expanduser()
         X = (
@@ -115,7 +116,9 @@ def _opened(X: Any, output: Path, memory: int | str | None) -> ImageCollection |
                 f"{output} is one of the source's images. Choose another output."
             )
         return X
-    if isinstance(origin, str | os.PathLike) and Path(origin).resolve() == output.resolve():
+    if isinstance(origin, str | os.PathLike) and output.resolve().is_relative_to(
+        Path(origin).resolve()
+    ):
         raise MultilinearError(f"{output} is the source. Choose another output.")
     return array_source(X, parse_memory(memory))
 

@@ -54,7 +54,7 @@ class ArrayFile:
         self.path, self._shape, self._memory = path, shape, memory
         entries = _entries(path, memory)
         self._entry = choosing.samples_entry(path, entries, key)
-        self._vectors, self._likely = choosing.label_entries(entries, self._entry)
+        self._vectors, self._named_as_labels = choosing.label_entries(entries, self._entry)
         self._given = None if labels is None else self._read_labels(entries, labels)
         self._axis = 0
 
@@ -68,7 +68,7 @@ class ArrayFile:
             counts = counts if self._given is None else [len(self._given[1])]
             axes = choosing.sample_axes(entry, self._shape or expected, counts)
             # MATLAB has no custom but that of `fea`, with a sample in each row.
-            if len(axes) > 1 and self._is_matlab and entry.name != "fea":
+            if len(axes) > 1 and self._is_matlab and (entry.name, len(entry.shape)) != ("fea", 2):
                 raise choosing.ambiguous_axis(self.path, entry)
             self._axis = axes[0]
         if self._given is not None:
@@ -118,6 +118,19 @@ class ArrayFile:
         reopened = _Reopened(self.path.resolve(), self.key, stored.shape, stored.dtype, stored.ndim)
         return self._arranged(in_samples(reopened, axis, getattr(stored, "chunks", None)))
 
+    @cached_property
+    def _likely(self) -> list[Entry]:
+        """A `y` of coordinates, or a list of the `classes`, is no labels: none of it repeats."""
+
+        def has_classes(entry: Entry) -> bool:
+            try:
+                labels = self._read_labels([entry], entry.name)[1]
+            except MultilinearError:
+                return False
+            return len(np.unique(labels)) < len(labels)
+
+        return list(filter(has_classes, self._named_as_labels))
+
     @property
     def _is_matlab(self) -> bool:
         return self.path.suffix.lower() == ".mat"
@@ -155,6 +168,9 @@ class ArrayFile:
                 f"in {self.path}, which has {choosing.listed(self._vectors)} of a fitting length."
             )
         return os.fspath(name), read_labels(Path(name).expanduser())
+
+    def __array__(self, *_: object, **__: object) -> Array:
+        raise MultilinearError("An ArrayFile is no array. Pass its .data, and its .labels.")
 
     def __len__(self) -> int:
         return self._entry.shape[self._axis] if self._entry.shape else 0

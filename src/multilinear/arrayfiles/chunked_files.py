@@ -4,15 +4,30 @@ from pathlib import Path
 from typing import Any
 
 from multilinear.arrayfiles.entries import Entry, kind_of
-from multilinear.errors import import_extra
+from multilinear.errors import MultilinearError, import_extra
 
 
 def hdf5_datasets(path: Path) -> dict[str, Any]:
     """By name. The file stays open for as long as one of them is in use."""
     h5py = import_extra("h5py", "hdf5", f"Reading {path}")
     found: dict[str, Any] = {}
-    h5py.File(path, "r").visititems(found.__setitem__)
-    return {name: item for name, item in found.items() if getattr(item, "shape", None)}
+
+    # Not `visititems`, which passes over links, and so over the very array that was meant.
+    def visit(group: Any, prefix: str, parents: tuple[Any, ...]) -> None:
+        for name in group:
+            if name == "#refs#":  # The cells of MATLAB's cell arrays.
+                continue
+            item = group.get(name)
+            if item is None:
+                raise MultilinearError(f"In {path}, the link {prefix}{name} leads nowhere.")
+            if isinstance(item, h5py.Group) and item not in parents:
+                visit(item, f"{prefix}{name}/", (*parents, item))
+            elif getattr(item, "shape", None):
+                found[prefix + name] = item
+
+    root = h5py.File(path, "r")
+    visit(root, "", (root,))
+    return found
 
 
 def hdf5_entries(path: Path, memory: int) -> list[Entry]:

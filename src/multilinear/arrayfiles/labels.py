@@ -1,6 +1,7 @@
 """Labels that come from a vector in a file, or from a text file."""
 
 import csv
+import re
 import unicodedata
 from pathlib import Path
 
@@ -9,6 +10,10 @@ import numpy as np
 from multilinear.algebra.types import Array
 from multilinear.arrayfiles.numpy_files import open_npy
 from multilinear.errors import MultilinearError
+
+_NAME_THEN_LABEL = re.compile(r"(\S+\.\w{3,4}|\d+)[\s,]+\S")
+#: Not "007", which is a name, nor one too long for a float to hold.
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[+-]\d\d)?")
 
 
 def read_labels(path: Path) -> Array:
@@ -32,7 +37,11 @@ def read_labels(path: Path) -> Array:
                 f"Line {number} of {path} has several columns. Give one label on each line."
             )
         labels += cells
-    return as_labels(np.array(labels, str), path)
+    if labels and all(map(_NAME_THEN_LABEL.match, labels)):
+        raise MultilinearError(
+            f"{path} has two columns, as in {labels[0]!r}. Keep the labels alone."
+        )
+    return as_labels(np.array(labels, float if all(map(_NUMBER.fullmatch, labels)) else str), path)
 
 
 def as_labels(values: Array, origin: object) -> Array:

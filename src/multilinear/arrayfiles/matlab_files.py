@@ -23,13 +23,25 @@ def matlab_entries(path: Path, memory: int) -> list[Entry]:
     if matlab.matfile_version(str(path), appendmat=False)[0] == 2:
         return list(_hdf5_variables(path))
     entries: list[Entry] = []
-    for name, shape, kind in matlab.whosmat(str(path), appendmat=False):
+    for name, shape, kind in _listed(path):
         load = partial(_variable, path, name, shape, kind)
         if kind == "struct":
             entries += _fields(name, load())
         else:
             entries.append(Entry(name, shape, _kind(kind), load))
     return entries
+
+
+def _listed(path: Path) -> list[tuple[str, Shape, str]]:
+    from scipy.io import matlab
+
+    try:
+        found = matlab.whosmat(str(path), appendmat=False)
+    except TypeError:  # It fails on an object, such as a string or a table, which has no name.
+        with path.open("rb") as file:
+            parts = matlab.varmats_from_mat(file)
+        found = [matlab.whosmat(part)[0] for name, part in parts if name != "None"]
+    return [variable for variable in found if not variable[0].startswith("__")]
 
 
 def _kind(matlab_class: str) -> Kind:
@@ -44,11 +56,15 @@ def _variable(path: Path, name: str, shape: Shape, matlab_class: str) -> Array:
     require_memory(size, f"{name} in {path}", "Save it with -v7.3, which is read in parts.")
     # Not `mat_dtype`, which silently drops the imaginary part.
     value = loadmat(str(path), appendmat=False, variable_names=[name])[name]
-    array: Array = value.toarray() if hasattr(value, "toarray") else value
+    array = _dense(value)
     if array.dtype.kind in "biuf":
         # MATLAB stores whole numbers in the narrowest type that holds them, whatever their class.
         return array.astype(_DTYPES[matlab_class], copy=False)
     return _plain(array)
+
+
+def _dense(value: Any) -> Array:
+    return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
 
 
 def _plain(array: Array) -> Array:
@@ -57,12 +73,14 @@ def _plain(array: Array) -> Array:
         return array
     if any(np.size(cell) > 1 for cell in array.flat):
         raise ValueError("its cells hold arrays; join them with cat(3, cells{:})")
-    return np.array([cell.item() if cell.size else "" for cell in array.flat]).reshape(array.shape)
+    return np.array(
+        [np.asarray(cell).item() if np.size(cell) else "" for cell in array.flat]
+    ).reshape(array.shape)
 
 
 def _fields(name: str, struct: Array) -> Iterator[Entry]:
     for field in (struct.dtype.names or ()) if struct.size == 1 else ():
-        value = np.asarray(struct.item()[(struct.dtype.names or ()).index(field)])
+        value = _dense(struct.item()[(struct.dtype.names or ()).index(field)])
         if value.dtype.names:
             yield from _fields(f"{name}.{field}", value)
         else:

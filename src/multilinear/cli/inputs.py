@@ -89,6 +89,9 @@ def open_lazily(arguments: argparse.Namespace) -> ImageCollection | ArrayFile:
     if is_array_file(path):
         _refuse(arguments, _IMAGE_OPTIONS, f"image files, but {path} is an array")
         return open_array(path, arguments.key, arguments.labels, arguments.shape, arguments.memory)
+    if store := next((folder for folder in path.parents if folder.suffix == ".zarr"), None):
+        key = path.relative_to(store).as_posix()
+        raise MultilinearError(f"{path} is inside a Zarr store. Give {store} with --key {key}.")
     # A folder's order is ours, so a list of labels could not be trusted to follow it.
     unusable = (*_ARRAY_OPTIONS, "labels") if path.is_dir() else _ARRAY_OPTIONS
     _refuse(arguments, unusable, f"array files, but {path} holds images")

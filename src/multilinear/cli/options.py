@@ -146,6 +146,7 @@ def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None
         given = Path(getattr(arguments, name))
         # A folder of results may take a model in, but not sit around the source.
         around = name == "source" and given.resolve().is_relative_to(target)
+        around |= given.suffix == ".zarr" and target.is_relative_to(given.resolve())
         if around or (given.exists() and given.samefile(target)):
             raise MultilinearError(f"Writing to {output} could overwrite the {name}, {given}.")
     if target.is_dir() != folder:

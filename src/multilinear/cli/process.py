@@ -48,18 +48,21 @@ def _connected(address: str) -> Iterator[None]:
 
 
 def stop_promptly() -> None:
-    """Make Ctrl-C and SIGTERM end the process within a second, and leave no partial output.
+    """Make Ctrl-C, SIGTERM and SIGHUP end the process within a second, and leave no partial output.
 
     Python acts on a signal only between instructions, and one LAPACK call can take minutes. So a
     thread hears of the signal too, and cleans up in the work's place if that does not stop.
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stopping = {signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}
+    for number in stopping:
+        if signal.getsignal(number) == signal.SIG_DFL:  # One that `nohup` ignores stays so.
+            signal.signal(number, signal.default_int_handler)
     listening, notifying = socket.socketpair()
     notifying.setblocking(False)
     signal.set_wakeup_fd(notifying.detach())
 
     def watch() -> None:
-        while listening.recv(1)[0] not in (signal.SIGINT, signal.SIGTERM):
+        while listening.recv(1)[0] not in stopping:
             pass
         time.sleep(GRACE_SECONDS)
         discard_transients()

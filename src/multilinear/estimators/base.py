@@ -185,8 +185,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[R
         """The features of each sample, as (n_samples, n_features).
 
         An image collection is first prepared as the training images were. A Dask array gives a
-        lazy one, and a PyTorch or CuPy array one on its device. `out` is a `.npy` path, or an
-        array of any kind to fill a block at a time.
+        lazy one, and a PyTorch or CuPy array one on its device. `out` is a `.npy` path, or a
+        NumPy, HDF5 or Zarr array to fill a block at a time.
         """
         return delivered(self.model_.features(self._new_samples(X)), out)
 

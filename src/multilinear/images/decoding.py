@@ -3,7 +3,7 @@
 import io
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from multilinear.images.listing import ImageFile as Listed
 #: Commonest first: Pillow imports every plugin on reaching a format beyond the first five.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 #: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
-DRAFT_MARGIN = 2
+DRAFT_MARGIN = 3
 
 _DEPTHS: dict[str, Depth] = {"L": "uint8", "RGB": "uint8", "I;16": "uint16", "F": "float32"}
 
@@ -56,6 +56,7 @@ class ImageReader:
         self._size, self._grey = size, grey
         # Reaching a TIFF's page means walking all those before it, unless the file stays open.
         self._paged: dict[str, ImageFile.ImageFile] = {}
+        self._open_files = ExitStack()
         self._turn = threading.Lock()
 
     def __enter__(self) -> "ImageReader":
@@ -64,8 +65,7 @@ class ImageReader:
 
     def __exit__(self, *_: object) -> None:
         _PillowSettings.hold(-1)
-        for image in self._paged.values():
-            image.close()
+        self._open_files.close()
 
     def pages(self, path: str) -> list[int]:
         """The pictures in a TIFF file."""
@@ -95,7 +95,9 @@ class ImageReader:
 
     def _open_paged(self, path: str) -> ImageFile.ImageFile:
         if path not in self._paged:
-            self._paged[path] = Image.open(path, formats=["TIFF"])
+            # Given a name, Pillow maps the file, and scrambles pages that are stored turned.
+            stream = self._open_files.enter_context(open(path, "rb"))  # noqa: SIM115
+            self._paged[path] = Image.open(stream, formats=["TIFF"])
         return self._paged[path]
 
     def _from_pixels(self, pixels: Array) -> Decoded:

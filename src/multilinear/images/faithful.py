@@ -35,6 +35,9 @@ def picture_pages(image: ImageFile.ImageFile) -> list[int]:
         tiff.seek(page)
         if not tiff.tag_v2.get(_SUBFILE_TYPE, 0) & _NOT_A_PICTURE:
             pages.append(page)
+    # Pillow only warns of a page's directory that is cut short, and takes it for the last.
+    if getattr(tiff.tag_v2, "next", None) != 0:
+        raise UnreadableImageError(f"it is truncated or damaged at page {tiff.n_frames}")
     tiff.seek(min(pages, default=0))
     return pages or [0]
 

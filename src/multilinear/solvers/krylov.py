@@ -130,7 +130,7 @@ def iterate_eigenpairs(
         top, best = values[:width], mix[:, :width]
         block = basis.add_to(images.add_to(np.zeros((size, width)), best), best * -top)
         scale = tolerance * np.sqrt(top[min(rank, width - 1)]) + 8 * rounding * top[0] ** 0.5
-        allowed = np.sqrt(top) * scale + rounding * top[0]
+        allowed = np.sqrt(top) * scale + max(rounding, 8 * np.finfo(DOUBLE).eps) * top[0]
         pending = np.sqrt(np.einsum("ij,ij->j", block, block)) > allowed
         is_faint = top[rank - 1] < resolution * top[0] * (1 if step else 0.05)
         if is_faint or not pending[:rank].any() or basis.count == size:

@@ -13,7 +13,7 @@ from multilinear.algebra.types import DOUBLE, SINGLE, Array
 from multilinear.errors import MultilinearError
 from multilinear.solvers import krylov
 from multilinear.solvers.unfolding import Unfolding
-from multilinear.sources.memory import require_memory
+from multilinear.sources.memory import amount, require_memory
 
 #: A float64 Gram matrix gives good directions for eigenvalues above this share of its largest.
 #: Cutting there leaks 1e-16 / sqrt(share) of the norm, so the finest requests cut higher.
@@ -127,11 +127,15 @@ def _short_side(
                     return found, trial
                 faint.add(matrix.axes)
         matrix = matrix.in_double()
-    found = solve(matrix, keep, accuracy, start, 0)
+    # An iteration crawls through very faint values, which a Gram matrix resolves in a few rounds.
+    has_choice = solve is _by_iteration and _gram_bytes(matrix) <= matrix.data.source.memory
+    found = solve(matrix, keep, accuracy, start, MIXED_RESOLUTION if has_choice else 0)
+    if has_choice and not (found and found.values[-1] >= MIXED_RESOLUTION * found.values[0]):
+        found = _by_gram(matrix, keep, accuracy, None, 0)
     if found is None:
         raise MultilinearError(
             f"The leading directions did not converge in {MAX_PASSES} passes. Raise the memory "
-            f"budget to {_gram_bytes(matrix) / 1e9:.1f} GB, which allows a direct solution."
+            f"budget to {amount(_gram_bytes(matrix))}, which allows a direct solution."
         )
     return found, matrix
 
@@ -255,7 +259,10 @@ def _by_iteration(
             rank *= 2
             continue
         rank = min(rank, keep.count(np.append(values, rest), energy))
-        if matrix.data.dtype == DOUBLE and values[rank - 1] < DOUBLE_RESOLUTION * values[0]:
+        if (
+            matrix.data.dtype == DOUBLE
+            and resolution <= values[rank - 1] / (values[0] or 1) < DOUBLE_RESOLUTION
+        ):
             values, start = _polish(matrix, start)
         return Spectrum(values[:rank], start[:, :rank], energy, rest + float(values[rank:].sum()))
     return _by_gram(matrix, keep, accuracy, None, resolution)

@@ -16,7 +16,7 @@ from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import MultilinearError, import_extra
 from multilinear.sources.blocks import Blocking, Kernel, Result, Sums, Terms, placed
 from multilinear.sources.source import Mapped, Source
-from multilinear.sources.stored import StoredSource
+from multilinear.sources.stored import StoredSource, as_declared
 from multilinear.sources.threads import one_core
 
 dask = import_extra("dask", "dask", "Dask")
@@ -80,7 +80,7 @@ class DaskSource(StoredSource):
         # The task is one node of the graph, so that its factors reach each worker once. Names
         # are random, which spares Dask hashing them.
         edges = [np.cumsum([0, *sizes]).tolist() for sizes in array.chunks]
-        job = _Job(task, edges, min(self.memory, TASK_MEMORY))
+        job = _Job(task, edges, array.dtype, min(self.memory, TASK_MEMORY))
         shared = dask.delayed(job, name=f"kernel-{uuid.uuid4().hex}", traverse=False)
         return array.map_blocks(_run, shared, name=f"multilinear-{uuid.uuid4().hex}", **layout)
 
@@ -230,8 +230,10 @@ def _listed(changes: dict[str, range]) -> dict[str, list[int]]:
 
 
 class _Job:
-    def __init__(self, task: Task, edges: list[list[int]], memory: int) -> None:
-        self.task, self.edges, self.memory = task, edges, memory
+    """Not a dataclass, which Dask would take apart."""
+
+    def __init__(self, task: Task, edges: list[list[int]], dtype: DType, memory: int) -> None:
+        self.task, self.edges, self.dtype, self.memory = task, edges, dtype, memory
 
 
 def _run(chunk: Array, job: _Job, block_id: Shape = ()) -> Any:
@@ -240,7 +242,7 @@ def _run(chunk: Array, job: _Job, block_id: Shape = ()) -> Any:
         for axis, ends in enumerate(job.edges)
     )
     with one_core():
-        return job.task(Source(np.asarray(chunk), job.memory), box)
+        return job.task(Source(as_declared(chunk, job.dtype), job.memory), box)
 
 
 def _rows_of(rows: list[Array], chunk: Array, block_id: Shape = ()) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from multilinear.algebra.backend import Backend, backend_of, reshape, take, to_host
+from multilinear.algebra.backend import Backend, backend_of, namespace, reshape, take, to_host
 from multilinear.algebra.tiles import CACHE_ELEMENTS, shape_of, tiles
 from multilinear.algebra.types import SINGLE, Array, DType, Tile
 from multilinear.errors import MultilinearError, import_extra
@@ -21,21 +21,24 @@ from multilinear.sources.source import Mapped, Reader, Source
 
 def backend_for(device: Any) -> Backend:
     """A name is PyTorch's. An object may be the device of any array API library."""
-    if isinstance(device, str):
-        torch = import_extra("torch", "torch", f"The device {device!r}")
-        try:
-            return backend_of(torch.empty(0, device=device))
-        except (AssertionError, RuntimeError) as error:
-            raise MultilinearError(
-                f"The device {device!r} cannot be used: {str(error).splitlines()[0]}. "
-                "Leave the device out to work on the CPU."
-            ) from error
-    library = import_module(type(device).__module__.partition(".")[0])
+    name = type(device).__module__.partition(".")[0]
+    library = (
+        import_extra("torch", "torch", f"The device {device!r}")
+        if isinstance(device, str)
+        else import_module(name)
+    )
     if not hasattr(library, "asarray"):
         raise MultilinearError(f"device must be a name such as 'cuda', not {device!r}.")
-    from array_api_compat import array_namespace
-
-    return Backend(array_namespace(library.asarray(0)), device)
+    try:
+        # Sums are float64, which not every device has.
+        probe = namespace(library.asarray(0)).asarray(np.zeros(1), device=device)
+        to_host(probe)
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise MultilinearError(
+            f"The device {device!r} cannot be used: {str(error).splitlines()[0]}. "
+            "Leave the device out to work on the CPU."
+        ) from error
+    return backend_of(probe)
 
 
 def _is_torch_cuda(backend: Backend) -> bool:

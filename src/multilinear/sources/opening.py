@@ -38,6 +38,8 @@ def is_foreign(data: object) -> bool:
 
 def array_source(data: Any, memory: int = DEFAULT_MEMORY) -> Source:
     """Wrap real numbers, without reading, copying or converting them."""
+    if getattr(data, "is_sparse", False):
+        raise MultilinearError("Sparse tensors are not supported. Make it dense first.")
     source = _wrapped(data, memory)
     shape = source.shape
     if source.dtype.kind not in "biuf":
@@ -61,7 +63,7 @@ def on_device(source: Source, device: Any) -> Source:
         raise MultilinearError("A cluster's workers use their CPUs. Give a cluster or a device.")
     target = backend_for(device)
     if isinstance(source, DeviceSource):
-        if source.array.__dlpack_device__()[0] != 1:  # It is not in the CPU's memory.
+        if source.backend.device == target.device:
             return source
         source = Source(to_host(source.array), source.memory)
     return StreamedSource(source, source.memory, target=target)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from multilinear.algebra.tiles import shape_of, tiles
-from multilinear.algebra.types import Array, Shape, Tile
+from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import MultilinearError
 from multilinear.sources.progress import stage
 from multilinear.sources.source import SHORTEST_RUN, Reader, Source
@@ -74,7 +74,7 @@ class StoredSource(Source):
         if isinstance(self.array, np.ndarray):
             return Source(self.array, self.memory).read(box)
         try:
-            return np.asarray(self.array[box])
+            return as_declared(self.array[box], self.dtype)
         except (OSError, RuntimeError, EOFError) as error:
             raise MultilinearError(f"Cannot read a chunk of {self.array}: {error}.") from error
 
@@ -107,6 +107,16 @@ class StoredSource(Source):
             with stage("Copying"):
                 self.journal.copy = everything.copy_to(self.scratch(everything.shape, self.dtype))
         return Source(self.journal.copy, self.memory, self.chosen, self.journal)
+
+
+def as_declared(chunk: Any, dtype: DType) -> Array:
+    """A lazy array's dtype is only a claim, on which the working precision depends."""
+    part = np.asarray(chunk)
+    if not np.can_cast(part.dtype, dtype, "same_kind" if dtype.kind == "f" else "safe"):
+        raise MultilinearError(
+            f"The array is declared as {dtype}, but a chunk holds {part.dtype}. Declare that dtype."
+        )
+    return part
 
 
 def _in_elements(chunks: slice, edges: Array) -> slice:

@@ -72,9 +72,13 @@ def own_cores() -> Iterator[int]:
             _cores.holders -= 1
             if _cores.holders == 0:
                 _set_blas_threads(_cores.blas_counts)
-                # A pool's thread will soon have its next task.
-                if not getattr(_cores.local, "busy", False):
-                    forget_spares()
+                end_of_pass()
+
+
+def end_of_pass() -> None:
+    """Free the spare buffers, unless this is a pool's thread, which will soon have more to do."""
+    if not getattr(_cores.local, "busy", False):
+        forget_spares()
 
 
 @contextmanager
