@@ -70,10 +70,13 @@ def run(workers, path):
         sample = np.load(path, mmap_mode="r")
         chunks = ((CHUNK,) * (COPIES * COUNT // CHUNK), *((n,) for n in sample.shape[1:]))
         x = da.map_blocks(read, str(path), chunks=chunks, meta=np.empty((0, 0, 0), "u1")).persist()
-        for rank in (20, 100):
-            seconds, csa = best_time(partial(ml.CSA((rank, rank)).fit, x), 3)
+        # At ranks 100 the products leave nothing to gain, so one size of cluster shows that.
+        for rank in (20, 100)[:workers]:
+            seconds, csa = best_time(partial(ml.CSA((rank, rank)).fit, x), 3 if rank == 20 else 1)
             theirs = [
-                best_time(partial(their_sweeps, gram_of, x, rank, csa.n_iter_), 2)
+                best_time(
+                    partial(their_sweeps, gram_of, x, rank, csa.n_iter_), 2 if rank == 20 else 1
+                )
                 for gram_of in (by_tensordot, by_einsum, by_hand)
             ]
             ratio = measure(sample, (csa.factors_,))[0] / measure(sample, theirs[0][1])[0]

@@ -64,7 +64,7 @@ def main():
         "| Error over in memory |\n" + "| --- " * 8 + "|"
     )
     for name in JOBS:
-        for rows in (480, 120, 24):
+        for rows in (480, 120):
             shape = (SHAPE[0] * SHAPE[1] // rows, rows, SHAPE[2])
             if all(word in f"{name} {shape}" for word in sys.argv[2:]):
                 compare(path, name, shape)

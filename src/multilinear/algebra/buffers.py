@@ -12,7 +12,7 @@ import numpy as np
 
 from multilinear.algebra.types import Array, DType, Shape
 
-SMALLEST, LARGEST, MOST_SPARE = 1 << 17, 1 << 24, 8
+SMALLEST, LARGEST, MOST_SPARE = 1 << 17, 1 << 24, 12
 
 _spare: list[Array] = []
 

@@ -58,6 +58,13 @@ def sum_of_squares(x: Array) -> float:
     return float(np.vecdot(rows, rows).sum(dtype=DOUBLE)) + float(rest @ rest)
 
 
+def gram(rows: Array) -> Array:
+    """`rows.T @ rows`, which NumPy computes as a symmetric update."""
+    if not isinstance(rows, np.ndarray):
+        return rows.T @ rows
+    return np.matmul(rows.T, rows, out=temporary((rows.shape[1],) * 2, rows.dtype))
+
+
 def row_lengths(rows: Array) -> Array:
     """Each row's norm. Its squares neither overflow nor vanish, whatever its scale."""
     xp = namespace(rows)

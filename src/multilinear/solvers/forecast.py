@@ -1,6 +1,7 @@
 """How much energy further sweeps would still recover."""
 
 from collections.abc import Mapping
+from math import prod
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from multilinear.solvers.data import Data
 from multilinear.solvers.spectrum import SUBSPACE, Spectrum
 from multilinear.solvers.unfolding import Unfolding
 
-#: The fewest samples on which a second sweep is rehearsed.
-REHEARSAL_SAMPLES = 24
+#: A second sweep is rehearsed on one sample in 32, but on no fewer and, if large, no more.
+REHEARSAL_SAMPLES, ENOUGH_SAMPLES = 24, 128
 
 
 def from_trend(before: float, last: float) -> float:
@@ -38,7 +39,8 @@ def from_rehearsal(
     """
     if 0 in start or data.shape[0] < 4 * REHEARSAL_SAMPLES:
         return np.inf
-    few = data.random_samples(max(REHEARSAL_SAMPLES, data.shape[0] // 32))
+    enough = max(ENOUGH_SAMPLES, 30_000_000 // prod(data.shape[1:]))
+    few = data.random_samples(max(REHEARSAL_SAMPLES, min(data.shape[0] // 32, enough)))
     few.known_energy = 0.0  # Not needed, so not measured.
     gain = 0.0
     for axis in sorted(start)[:-1]:

@@ -66,7 +66,7 @@ class Unfolding:
         def symmetric_product(rows: Array) -> Array:
             if rotation is not None:
                 rows = rows @ rotation
-            return rows.T @ rows
+            return kernels.gram(rows)
 
         return self._sum(symmetric_product, self.width)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from multilinear.algebra.buffers import temporary
 from multilinear.algebra.tiles import CACHE_ELEMENTS, inside, tiles
 from multilinear.algebra.types import DOUBLE, Array, Shape, Tile
 
@@ -91,10 +92,16 @@ class Sums(list[Any]):
     def add(self, terms: Terms) -> None:
         for position, term in enumerate(terms):
             if position == len(self) and not isinstance(term, Patch):
-                self.append(np.array(term, DOUBLE) if isinstance(term, np.ndarray) else term)
+                self.append(_in_double(term) if isinstance(term, np.ndarray) else term)
             elif isinstance(term, Patch):
                 if position == len(self):
                     self.append(np.zeros(term.shape))
                 self[position][term.index] += term.values
             else:
                 self[position] += term
+
+
+def _in_double(term: Array) -> Array:
+    copy = temporary(term.shape, DOUBLE)
+    copy[...] = term
+    return copy
