@@ -1,3 +1,4 @@
+import array_api_strict
 import numpy as np
 import oracles
 import pytest
@@ -8,6 +9,9 @@ from sklearn.decomposition import PCA as ReferencePCA
 from sklearn.neighbors import KNeighborsClassifier
 
 import multilinear as ml
+from multilinear.solvers import unfolding
+from multilinear.solvers.survey import survey
+from multilinear.sources.opening import array_source
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
@@ -104,3 +108,18 @@ def test_whitening_does_not_inflate_float32_rounding(rng):
     assert ml.PCA(whiten=True).fit_transform(x).std(axis=0, ddof=1) == pytest.approx(
         [1, 1, 1, 1, 0], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("axes", [(0,), (1, 2)])
+@pytest.mark.parametrize("wrap", [np.asarray, array_api_strict.asarray])
+def test_long_rows_are_multiplied_in_pieces(rng, monkeypatch, axes, wrap):
+    monkeypatch.setattr(unfolding, "LONGEST_ROW", 10)
+    monkeypatch.setattr(unfolding, "CACHE_ELEMENTS", 5000)
+    x = rng.integers(0, 256, (900, 20, 15), dtype=np.uint8)
+    data = survey(array_source(wrap(x), 10**6), center=True).data
+    rows = (x - x.mean(axis=0)).reshape(900, -1)
+    rows = rows.T if axes == (0,) else rows
+    vectors = rng.standard_normal((rows.shape[1], 3))
+    found, energy = unfolding.Unfolding(data, axes).apply(vectors)
+    np.testing.assert_allclose(found, rows.T @ (rows @ vectors), atol=1e-5 * np.abs(found).max())
+    assert energy == pytest.approx(np.vdot(rows, rows), rel=1e-6)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.backend import reshape, sliced, to_host
-from multilinear.algebra.tiles import CACHE_ELEMENTS
+from multilinear.algebra.tiles import CACHE_ELEMENTS, inside, tiles
 from multilinear.algebra.types import DOUBLE, Array, DType, Factors, Shape, Tile
 from multilinear.solvers.data import Data
 from multilinear.sources.blocks import Blocking, Kernel
@@ -77,6 +78,8 @@ class Unfolding:
         if not self.factors and (is_long or not source.gives_whole(self.axes)):
             # Two passes in the order of storage cost less than one across it.
             return self.transposed().times(self.times(vectors)).astype(DOUBLE), self.data.energy
+        if not self.factors and self.width > 4 * LONGEST_ROW:
+            return self._apply_in_pieces(vectors)
         working = self._put(vectors)
         return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])
 
@@ -105,6 +108,37 @@ class Unfolding:
         if measure:
             data.known_energy = sum(energies)
         return out.reshape(-1, count)
+
+    def _apply_in_pieces(self, vectors: Array) -> tuple[Array, float]:
+        """Few long rows fit in a block as floats, so a block stays raw and is cast twice."""
+        data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
+        measuring, plain = self._rows(measure=data.known_energy is None), self._rows(measure=False)
+        shape, backend, dtype = (
+            (*(self._shape[a] for a in axes), count),
+            data.source.backend,
+            self.dtype,
+        )
+        working = reshape(self._put(vectors), *shape)
+
+        def terms(block: Array, tile: Tile) -> tuple[Array, float]:
+            pieces = tiles(block.shape, row_axes, CACHE_ELEMENTS)
+            places: list[Any] = [(*(piece[axis] for axis in axes), ...) for piece in pieces]
+            scores = backend.zeros((prod(block.shape[axis] for axis in row_axes), count), dtype)
+            images, energy = backend.zeros(shape, dtype), 0.0
+            for piece, place in zip(pieces, places, strict=True):
+                rows, squares = measuring(block[piece], inside(tile, piece))
+                scores += rows @ reshape(sliced(working, place[:-1]), -1, count)
+                energy += squares
+            for piece, place in zip(pieces, places, strict=True):
+                rows = plain(block[piece], inside(tile, piece))[0]
+                images[place] = reshape(rows.T @ scores, *images[place].shape)
+            return to_host(images), energy
+
+        size, fixed_bytes = self.width * SAMPLES_PER_PRODUCT // 24, 4 * vectors.size
+        total, energy = data.source.reduce(terms, Blocking(axes, size, 24, fixed_bytes))
+        if data.known_energy is None:
+            data.known_energy = energy
+        return total.reshape(-1, count), data.energy
 
     def _put(self, array: Array) -> Array:
         placed: Array = self.data.source.backend.put(array, self.dtype)
