@@ -72,6 +72,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run the cases whose names hold any of these")
     parser.add_argument("--without", action="append", default=[], help="leave out such contenders")
+    parser.add_argument("--skip", action="append", default=[], help="leave out such cases")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the data between runs")
     parser.add_argument("--all", action="store_true", help="also print every contender's figures")
     arguments = parser.parse_args()
@@ -83,6 +84,7 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         for title, cases in GROUPS.items():
             cases = [c for c in cases if any(word in c.name for word in arguments.only or [""])]
+            cases = [c for c in cases if not any(word in c.name for word in arguments.skip)]
             if cases:
                 print(f"\n### {title}\n\n{HEADER}\n{'| --- ' * 8}|")
             for case in cases:

@@ -15,11 +15,11 @@ from benchmarks.case import OURS
 
 
 def wants_another(times):
-    """Up to 200 runs in half a second, and at least 3 unless they take over 8 s.
+    """Up to 200 runs in half a second, and at least 3 unless they take over 50 s.
 
     A first run pays for touching fresh memory, which would count against the hungrier peers.
     """
-    return sum(times) < (8 if len(times) < 3 else 0.5) and len(times) < 200
+    return sum(times) < (50 if len(times) < 3 else 0.5) and len(times) < 200
 
 
 def peak_bytes():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import multilinear as ml
 from multilinear.algebra import eigen, kernels
-from multilinear.algebra.buffers import temporary
+from multilinear.algebra.buffers import reusing, temporary
 from multilinear.algebra.ranks import truncation_errors
 from multilinear.algebra.tiles import tiles
 from multilinear.solvers import krylov
@@ -99,6 +99,7 @@ def test_large_products_in_strips_and_threads(rng, monkeypatch, mode):
     assert np.array_equal(ml.unfold(x, mode), np.moveaxis(x, mode, 0).reshape(x.shape[mode], -1))
 
 
+@reusing()
 def test_a_buffer_is_not_reused_while_a_view_of_it_lives():
     view = temporary((300, 300), np.dtype(float)).T[5:]
     address = view.ctypes.data - 40

@@ -1,11 +1,13 @@
 """Reuse the memory of one block's temporaries for the next block's.
 
-Many allocators, such as that of a Dask worker, map each large array afresh. Its page faults then
-take a quarter of a pass.
+A Dask worker's allocator is set to map each large array afresh, and the page faults then take a
+quarter of a pass. Elsewhere the allocator does this better itself.
 """
 
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from math import prod
 
 import numpy as np
@@ -15,12 +17,13 @@ from multilinear.algebra.types import Array, DType, Shape
 SMALLEST, LARGEST, MOST_SPARE = 1 << 17, 1 << 24, 12
 
 _spare: list[Array] = []
+_is_reusing = ContextVar("is_reusing", default=False)
 
 
 def temporary(shape: Shape, dtype: DType) -> Array:
-    """As `numpy.empty`. Its memory is used again once it and all its views are gone."""
+    """As `numpy.empty`. While `reusing`, its memory is used again once no view of it is left."""
     size = prod(shape) * dtype.itemsize
-    if not SMALLEST <= size <= LARGEST:
+    if not (_is_reusing.get() and SMALLEST <= size <= LARGEST):
         return np.empty(shape, dtype)
     buffer = _take(size)
     # Through a memoryview, so that views keep `owner` alive and not only the buffer.
@@ -29,8 +32,14 @@ def temporary(shape: Shape, dtype: DType) -> Array:
     return owner.reshape(shape)
 
 
-def forget_spares() -> None:
-    _spare.clear()
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Have this thread reuse its temporaries. The spare ones stay for the next time."""
+    token = _is_reusing.set(True)
+    try:
+        yield
+    finally:
+        _is_reusing.reset(token)
 
 
 def _take(size: int) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from multilinear.algebra.buffers import reusing
 from multilinear.algebra.tiles import shape_of
 from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import MultilinearError, import_extra
@@ -241,7 +242,7 @@ def _run(chunk: Array, job: _Job, block_id: Shape = ()) -> Any:
         slice(None) if len(ends) == 2 else slice(*ends[block_id[axis] : block_id[axis] + 2])
         for axis, ends in enumerate(job.edges)
     )
-    with one_core():
+    with one_core(), reusing():
         return job.task(Source(as_declared(chunk, job.dtype), job.memory), box)
 
 

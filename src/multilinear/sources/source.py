@@ -18,7 +18,7 @@ from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.sources import pages
 from multilinear.sources.blocks import Blocking, Kernel, Result, Sums, Terms, placed
 from multilinear.sources.memory import DEFAULT_MEMORY, allocate, parse_memory, require_memory
-from multilinear.sources.threads import end_of_pass, own_cores, read_ahead, run_all
+from multilinear.sources.threads import own_cores, read_ahead, run_all
 
 Reader = Callable[[Tile], Array]
 #: Data that is not in memory is fetched in parts of at most this many bytes.
@@ -125,8 +125,6 @@ class Source:
             with own_cores():
                 read_ahead(*self.parts(blocking.whole), process)
         self.journal.elements_read += prod(self.shape)
-        if not self._is_resident:
-            end_of_pass()
 
     def reduce(self, kernel: Kernel[Terms], blocking: Blocking) -> Sums:
         """The float64 sums, over the blocks, of each term that `kernel` returns."""

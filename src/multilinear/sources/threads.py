@@ -12,7 +12,6 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from multilinear.algebra.buffers import forget_spares
 from multilinear.sources.progress import quiet, ticker
 
 Item = TypeVar("Item")
@@ -72,13 +71,6 @@ def own_cores() -> Iterator[int]:
             _cores.holders -= 1
             if _cores.holders == 0:
                 _set_blas_threads(_cores.blas_counts)
-                end_of_pass()
-
-
-def end_of_pass() -> None:
-    """Free the spare buffers, unless this is a pool's thread, which will soon have more to do."""
-    if not getattr(_cores.local, "busy", False):
-        forget_spares()
 
 
 @contextmanager
