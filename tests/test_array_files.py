@@ -267,6 +267,11 @@ class TestLabelFiles:
         with pytest.raises(ml.MultilinearError, match=cause):
             ml.load_array("x.npy", labels="l.csv")
 
+    def test_text_is_kept_whole(self, command):
+        np.save("x.npy", X[:2])
+        Path("l.csv").write_text('"two\nlines"\n&nbsp;\n')
+        assert ml.load_array("x.npy", labels="l.csv").labels.tolist() == ["two\nlines", "&nbsp;"]
+
     def test_numbers_are_numbers(self, command):
         np.save("x.npy", X)
         np.savetxt("l.txt", Y)

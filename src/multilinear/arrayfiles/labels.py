@@ -21,7 +21,7 @@ def read_labels(path: Path) -> Array:
     if path.suffix.lower() == ".npy":
         return as_labels(open_npy(path), path)
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
         if "\0" in "".join(lines):
             raise UnicodeError
         rows = list(csv.reader(lines)) if path.suffix.lower() == ".csv" else [[x] for x in lines]
@@ -29,10 +29,12 @@ def read_labels(path: Path) -> Array:
         raise MultilinearError(
             f"{path} is not UTF-8 text. Save it as UTF-8, or as .npy."
         ) from error
+    # A spreadsheet that separates with semicolons ends every line with some for its empty columns.
+    padding = ";" if all(line.rstrip()[-1:] in ("", ";") for line in lines) else ""
     labels = []
     for number, row in enumerate(rows, 1):
-        cells = [cell for text in row if (cell := text.strip().rstrip(";").strip())]
-        if len(cells) > 1 or any(mark in "".join(cells) for mark in ";\t"):
+        cells = [cell for text in row if (cell := text.strip().rstrip(padding).strip())]
+        if len(cells) > 1 or re.search(r"[;\t].", "".join(cells)):
             raise MultilinearError(
                 f"Line {number} of {path} has several columns. Give one label on each line."
             )
