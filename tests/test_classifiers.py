@@ -121,3 +121,9 @@ class TestSubspaceClassifier:
         y = np.arange(1200) % 6
         x = np.einsum("nk,nkd->nd", rng.standard_normal((1200, 4)), planted[y])
         assert ml.SubspaceClassifier().fit(x + rng.normal(0, 0.3, x.shape), y).n_components_ == 4
+
+
+def test_tensorfaces_takes_classes_of_hundreds_of_images(rng):
+    y = np.repeat([0, 1, 2], [400, 300, 250])
+    x = rng.standard_normal((len(y), 12)) + 20 * np.eye(3, 12)[y]
+    assert ml.TensorFaces().fit(x, y).score(x[::9], y[::9]) == 1

@@ -25,11 +25,11 @@ def workspace(command):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if "```" in p.read_text()], ids=lambda p: p.name)
-def test_a_page_s_examples(page, workspace):
+def test_a_page_s_examples(page, workspace, cluster):
     names = {}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
-            exec(code, names)
+            exec(code.replace("tcp://scheduler:8786", cluster.scheduler_address), names)
         for line in code.splitlines():
             if line.startswith("multilinear "):
                 status, _, message = workspace.run(*shlex.split(line, comments=True)[1:])

@@ -109,7 +109,8 @@ def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: 
 def _down(filters: Array, images: Array, bands: Bands) -> Array:
     """`filters @ images`. On a long side, only the band of the matrix that is not zero is used."""
     if not (bands and isinstance(images, np.ndarray)):
-        return filters @ images
+        whole: Array = filters @ images
+        return whole
     out = np.empty((len(images), len(filters), images.shape[2]), images.dtype)
     for outputs, inputs in bands:
         np.matmul(filters[outputs, inputs], images[:, inputs], out=out[:, outputs])
@@ -119,7 +120,8 @@ def _down(filters: Array, images: Array, bands: Bands) -> Array:
 def _across(images: Array, filters: Array, bands: Bands) -> Array:
     """`images @ filters`, likewise."""
     if not (bands and isinstance(images, np.ndarray)):
-        return images @ filters
+        whole: Array = images @ filters
+        return whole
     out = np.empty((*images.shape[:-1], filters.shape[1]), images.dtype)
     for outputs, inputs in bands:
         np.matmul(images[..., inputs], filters[inputs, outputs], out=out[..., outputs])

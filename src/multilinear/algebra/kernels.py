@@ -104,7 +104,7 @@ def contract_axis(x: Array, factor: Array, axis: int, out: Array | None = None) 
             product = factor.T @ reshape(x, before, length, after)
         return reshape(product, *replaced(x.shape, {axis: rank}))
     if out is None and (after == 1 or after >= SHORT_RUN) and before * rank * after < FEW_RESULTS:
-        flat = (
+        flat: Array = (
             x.reshape(before, length) @ factor
             if after == 1
             else factor.T @ x.reshape(before, length, after)
@@ -212,7 +212,7 @@ def project(
             None if mean is None else mean.transpose(layout),
             measure=measure,
         )
-        return result.transpose(np.argsort(layout)), energy
+        return result.transpose(np.argsort(layout).tolist()), energy
     if not factors:
         centred = cast(block, dtype, mean)
         return centred, sum_of_squares(centred) if measure else 0.0

@@ -101,7 +101,9 @@ class Chunk:
 
         def read(shape: Shape) -> Array:
             coded = decoder.read(_coding_shape(layout, shape))
-            return coded.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+            return coded.reshape([shape[axis] for axis in order]).transpose(
+                np.argsort(order).tolist()
+            )
 
         bases = {}
         for axis in layout.modes:

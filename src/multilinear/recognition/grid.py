@@ -16,6 +16,8 @@ from multilinear.sources.source import Source
 Level = bool | int | float | str
 #: The factor that stands in when none is named: each person's images, in order.
 POSITION = "image"
+#: A factor with more levels is a mere count of images, not worth the minutes that a model takes.
+MOST_LEVELS_MODELLED = 200
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ def _completed(grid: Array, present: Array) -> Array:
         effect = ((grid - person) * present).sum(-1, keepdims=True)
         effect /= np.maximum(present.sum(axis=-1, keepdims=True), 1)
     typical = person + effect
+    if max(present.shape[:-1]) > MOST_LEVELS_MODELLED:
+        return np.where(present, grid, typical)
     ranks = {}
     for axis, length in enumerate(present.shape[:-1]):
         others = tuple(other for other in range(present.ndim - 1) if other != axis)

@@ -69,7 +69,7 @@ def pca(centred: Data, split: Split | None, most_numbers: int) -> Rival:
             shifted.diagonal()[split.test].sum(), np.square(along).sum(axis=0), most
         )
     return Rival(
-        count + size, _remaining(gram.trace(), eigen.all_eigenpairs(gram)[0], most), held_out
+        count + size, _remaining(float(gram.trace()), eigen.all_eigenpairs(gram)[0], most), held_out
     )
 
 
