@@ -67,10 +67,11 @@ def write_csv(
     step = max(1, 1_000_000 // len(header))
     with _new_text(path) as file:
         file.write(",".join([*text, *header]) + "\n")
-        cells = csv.writer(file, lineterminator=",", quoting=csv.QUOTE_ALL)
+        cells = csv.writer(file, lineterminator="", quoting=csv.QUOTE_ALL)
         for index, row in enumerate(numbers):
             if text:
                 cells.writerow([_as_text(column[index]) for column in text.values()])
+                file.write(",")
             file.write(number_format % tuple(row.tolist()))
             if index % step == 0:
                 release_pages(numbers[max(0, index - step) : index + 1])
