@@ -1,6 +1,7 @@
 """MATLAB files: versions 4 to 7, which SciPy reads, and 7.3, which is HDF5."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -37,10 +38,13 @@ def _listed(path: Path) -> list[tuple[str, Shape, str]]:
 
     try:
         found = matlab.whosmat(str(path), appendmat=False)
-    except TypeError:  # It fails on an object, such as a string or a table, which has no name.
+    except TypeError:  # It fails on an object, such as a string or a table.
         with path.open("rb") as file:
             parts = matlab.varmats_from_mat(file)
-        found = [matlab.whosmat(part)[0] for name, part in parts if name != "None"]
+        found = []
+        for _, part in parts:
+            with suppress(TypeError):
+                found += matlab.whosmat(part)
     return [variable for variable in found if not variable[0].startswith("__")]
 
 
@@ -55,7 +59,7 @@ def _variable(path: Path, name: str, shape: Shape, matlab_class: str) -> Array:
     size = prod(shape) * np.dtype(_DTYPES.get(matlab_class, "f8")).itemsize
     require_memory(size, f"{name} in {path}", "Save it with -v7.3, which is read in parts.")
     # Not `mat_dtype`, which silently drops the imaginary part.
-    value = loadmat(str(path), appendmat=False, variable_names=[name])[name]
+    value = loadmat(str(path), appendmat=False, variable_names=[name], spmatrix=False)[name]
     array = _dense(value)
     if array.dtype.kind in "biuf":
         # MATLAB stores whole numbers in the narrowest type that holds them, whatever their class.
