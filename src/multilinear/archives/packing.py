@@ -166,7 +166,7 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
     for part, part_ranks, part_tiles in zip(contents.parts, ranks, boxes, strict=True):
         source = Source(part.load(), memory)
         surveyed = survey(source)
-        full_range, energy = surveyed.high - surveyed.low, surveyed.data.in_double().energy
+        full_range, energy = surveyed.peak, surveyed.data.in_double().energy
         entries, errors = [], np.zeros(part.shape[: part.leading])
         for tile in part_tiles:
             block = np.empty(shape_of(tile, part.shape), part.dtype)

@@ -31,7 +31,7 @@ class Quality:
 
     @classmethod
     def of(cls, surveyed: Survey, squared_error: float) -> "Quality":
-        shape, span = surveyed.data.shape, surveyed.high - surveyed.low
+        shape, span = surveyed.data.shape, surveyed.peak
         return cls(squared_error, surveyed.uncentred_energy, shape[0], prod(shape), span)
 
     @classmethod

@@ -109,4 +109,4 @@ def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Mome
             scatter = Unfolding(within, axes).gram()[0]
         else:
             scatter = within.source.reduce(squares, Blocking(sample_axes(within.shape)))[0]
-    return Moments(classes, counts, means, scatter, axes, surveyed.low, surveyed.high)
+    return Moments(classes, counts, means, scatter, axes, surveyed.span.low, surveyed.span.high)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite, prod
 
 import numpy as np
@@ -19,15 +20,37 @@ from multilinear.sources.source import Source
 SAFE_MAGNITUDES = {SINGLE: (1e-10, 1e12), DOUBLE: (1e-70, 1e70)}
 #: Summing by a product costs as many operations per element as there are sums.
 CLASSES_AT_ONCE = 24
+#: The elements that are looked at first for the bit depth.
+GLANCE = 20_000
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Data that is known to be finite, and the span of values that PSNR refers to."""
+    """Data that is known to be finite."""
 
     data: Data
-    low: float
-    high: float
+    #: None for unsigned 8- and 16-bit data, which is usable without a look at its values.
+    measured_span: Span | None
+
+    @cached_property
+    def span(self) -> Span:
+        """The least and the greatest value, or the dtype's where they need all of its bits."""
+        if self.measured_span is not None:
+            return self.measured_span
+        source = self.data.source
+        full = Span(0.0, float(np.iinfo(source.dtype).max))
+        # The first few samples settle it for ordinary pictures, which spares a pass.
+        first = np.arange(min(source.shape[0], 1 + GLANCE // prod(source.shape[1:])))
+        for part in (source.subset(first), source)[len(first) == source.shape[0] :]:
+            span = _scan(part, extremes=True, center=False)[0]
+            if peak_of(span, source.dtype) == full.high:
+                return full
+        return span
+
+    @property
+    def peak(self) -> float:
+        """What PSNR refers to."""
+        return peak_of(self.span, self.data.source.dtype)
 
     @property
     def uncentred_energy(self) -> float:
@@ -42,15 +65,23 @@ def survey(source: Source, *, center: bool = False, max_error: float | None = No
     source = source.held()
     dtype = source.backend.trusted(kernels.working_dtype(source.dtype))
     dtype = DOUBLE if needs_double(max_error) else dtype
-    is_image = source.dtype.kind == "u" and source.dtype.itemsize <= 2
-    low, high, mean = 0.0, 0.0, None
-    if center or not is_image:
+    span, mean, is_pixels = None, None, _is_pixels(source.dtype)
+    if center or not is_pixels:
         with stage("Checking values"):
-            span, mean = _scan(source, extremes=not is_image, center=center)
-        low, high = span.low, span.high
-    if is_image:
-        low, high = 0.0, float(np.iinfo(source.dtype).max)
-    return Survey(Data(source, _safe_dtype(dtype, max(-low, high)), mean), low, high)
+            found, mean = _scan(source, extremes=not is_pixels, center=center)
+        if not is_pixels:
+            span, dtype = found, _safe_dtype(dtype, max(-found.low, found.high))
+    return Survey(Data(source, dtype, mean), span)
+
+
+def peak_of(span: Span, dtype: DType) -> float:
+    """The range of the values; for pixels, that of the smallest bit depth that holds it."""
+    extent = span.high - span.low
+    return 2.0 ** max(1, int(extent).bit_length()) - 1 if _is_pixels(dtype) else extent
+
+
+def _is_pixels(dtype: DType) -> bool:
+    return dtype.kind == "u" and dtype.itemsize <= 2
 
 
 def needs_double(max_error: float | None) -> bool:

@@ -76,7 +76,7 @@ def mode_spectra(data: Data) -> dict[int, Spectrum]:
 
 def recommended_ranks(surveyed: Survey, spectra: dict[int, Spectrum]) -> dict[str, Ranks]:
     """The most compact ranks for each quality, all read from one table."""
-    data, span = surveyed.data, surveyed.high - surveyed.low
+    data, span = surveyed.data, surveyed.peak
     budgets = {
         name: np.prod(data.shape, dtype=float) * span**2 / 10 ** (db / 10)
         for name, db in QUALITIES.items()
