@@ -69,6 +69,20 @@ class TestTensorFaces:
         with pytest.raises(ValueError, match=r"pose as one of \[-20"):
             model.synthesize(0, pose=45, light=50)
 
+    @pytest.mark.parametrize(("share", "most"), [(0, 0.15), (0.3, 0.2)])
+    def test_missing_side_lights_look_like_the_real_ones(self, data, share, most):
+        images = ml.load_images(
+            data / "yaleb", (42, 48), pattern="{person}_P00A{light}.pgm", exclude="*Ambient*"
+        )
+        x, people, lights = images.to_array(), images.labels, images.fields["light"]
+        side = (people == people[-1]) & np.isin(lights, ["+070E+00", "-085E-20"])
+        kept = ~side & (np.random.default_rng(1).random(len(x)) >= share)
+        model = ml.TensorFaces().fit(x[kept], people[kept], {"light": lights[kept]})
+        pairs = zip(people[~kept], lights[~kept], strict=True)
+        pictures = np.array([model.synthesize(person, light=light) for person, light in pairs])
+        assert 0 <= pictures.min() < pictures.max() <= 255
+        assert oracles.relative_error(x[~kept], pictures) < most
+
     def test_factors_come_from_the_pattern_of_an_incomplete_set(self, data, tmp_path):
         images = ml.load_images(
             data / "cmu", pattern="{person}_{pose}_{mood}_{eyes}_2.pgm", size=(32, 30)

@@ -5,19 +5,19 @@ from math import prod
 
 import numpy as np
 
+from multilinear.algebra import kernels
 from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
 from multilinear.images.listing import natural_key
 from multilinear.recognition.matcher import Enrolled, positions_in_class
-from multilinear.solvers.completion import Completion
-from multilinear.solvers.sweep import StopRule
-from multilinear.sources.source import Source
 
 Level = bool | int | float | str
 #: The factor that stands in when none is named: each person's images, in order.
 POSITION = "image"
-#: A factor with more levels is a mere count of images, not worth the minutes that a model takes.
-MOST_LEVELS_MODELLED = 200
+#: More conditions than this are a mere count of images, not worth the minutes that a model takes.
+MOST_CONDITIONS_MODELLED = 400
+#: In mean eigenvalues.
+RIDGES = np.logspace(-4, 0, 5)
 
 
 @dataclass(frozen=True)
@@ -68,33 +68,54 @@ def arranged(rows: Array, cells: Array, groups: Array, shape: Shape) -> Array:
     """(elements, *shape): the mean of the rows in each cell, with empty cells filled in."""
     places = cells * shape[-1] + groups
     counts = np.bincount(places, minlength=prod(shape))
-    grid = np.zeros((prod(shape), rows.shape[1]))
+    grid: Array = np.zeros((prod(shape), rows.shape[1]))
     np.add.at(grid, places, rows / counts[places, None])
-    grid = np.ascontiguousarray(grid.T).reshape(-1, *shape)
-    return grid if counts.all() else _completed(grid, counts.reshape(shape) > 0)
+    grid = np.ascontiguousarray(grid.T).reshape(len(grid.T), -1, shape[-1])
+    if not counts.all():
+        grid = _completed(grid, counts.reshape(-1, shape[-1]) > 0)
+    return grid.reshape(-1, *shape)
 
 
 def _completed(grid: Array, present: Array) -> Array:
-    """A person's mean image plus a condition's mean effect, plus a Tucker model of the rest.
-
-    Only a low rank along the conditions says anything about a missing one, and a person's images
-    can pin down no more dimensions than they have levels of that factor.
-    """
-    conditions = tuple(range(1, present.ndim))
+    """Fill (elements, conditions, people): roughly at first, and then by regression."""
     effect: Array = np.zeros((*grid.shape[:-1], 1))
     for _ in range(3):
-        person = ((grid - effect) * present).sum(conditions, keepdims=True)
-        person /= present.reshape(-1, present.shape[-1]).sum(axis=0)
-        effect = ((grid - person) * present).sum(-1, keepdims=True)
-        effect /= np.maximum(present.sum(axis=-1, keepdims=True), 1)
-    typical = person + effect
-    if max(present.shape[:-1]) > MOST_LEVELS_MODELLED:
-        return np.where(present, grid, typical)
-    ranks = {}
-    for axis, length in enumerate(present.shape[:-1]):
-        others = tuple(other for other in range(present.ndim - 1) if other != axis)
-        fewest = int(present.any(axis=others).sum(axis=0).min())
-        ranks[axis + 1] = max(1, min(-(-length // 2), fewest - 1))
-    completion = Completion(Source(grid - typical), ~present)
-    found, _ = completion.at_ranks(ranks, StopRule(tol=1e-3, max_iter=30))
-    return np.where(present, grid, typical + found.part((slice(None),) * grid.ndim))
+        person = ((grid - effect) * present).sum(1, keepdims=True) / present.sum(axis=0)
+        effect = ((grid - person) * present).sum(2, keepdims=True)
+        effect /= np.maximum(present.sum(axis=1, keepdims=True), 1)
+    filled = np.where(present, grid, person + effect)
+    if len(present) > MOST_CONDITIONS_MODELLED or present.shape[1] < 3:
+        return filled
+    by_person = np.ascontiguousarray(filled.T)
+    for _ in range(2):
+        _regress(by_person, present.T)
+    return np.ascontiguousarray(by_person.T)
+
+
+def _regress(images: Array, present: Array) -> None:
+    """Replace each absent one of (people, conditions, elements) by a mix of the person's own
+    images and of the other people's mean images.
+
+    The mix is the ridge regression that predicts that condition for the other people. The ridge
+    is the one that best predicts the person's own images, each from the rest.
+    """
+    total, people = images.sum(axis=0), len(images)
+
+    def predictors(person: int) -> Array:
+        return np.vstack([images[person], (total - images[person]) / (people - 1)])
+
+    everyone, updates = sum(kernels.gram(predictors(person).T) for person in range(people)), {}
+    for person in np.flatnonzero(~present.all(axis=1)).tolist():
+        own, absent = np.flatnonzero(present[person]), np.flatnonzero(~present[person])
+        known = np.concatenate([own, present.shape[1] + np.arange(present.shape[1])])
+        scatter = kernels.gram(predictors(person).T)
+        others, mine = everyone - scatter, scatter[np.ix_(known, known)]
+        values, vectors = np.linalg.eigh(others[np.ix_(known, known)])
+        ridges = RIDGES * (values.mean() or 1)
+        inverses = [(vectors / (values.clip(0) + ridge)) @ vectors.T for ridge in ridges]
+        # The closed form of the errors of leaving one out.
+        errors = [(np.vecdot(a @ mine, a) / a.diagonal() ** 2)[: len(own)].sum() for a in inverses]
+        weights = others[np.ix_(absent, known)] @ inverses[int(np.argmin(errors))]
+        updates[person] = absent, weights @ predictors(person)[known]
+    for person, (absent, predicted) in updates.items():
+        images[person, absent] = predicted

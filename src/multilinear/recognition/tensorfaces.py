@@ -35,6 +35,8 @@ class TensorFacesMatcher(Matcher):
     visible: Array
     #: (conditions, people): the enrolled row in each cell, or -1.
     rows: Array
+    #: The least and the greatest enrolled value, between which a synthesised image stays.
+    span: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         require_consistent(len(self.bases) == len(self.factors) + 2)
@@ -86,7 +88,8 @@ class TensorFacesMatcher(Matcher):
                 known = [values[0] if len(values) == 1 else values for values in factor.levels]
                 raise MultilinearError(f"Give {', '.join(factor.fields)} as one of {known}.")
             picks[axis] = self.bases[axis][factor.levels.index(level), :, None]
-        return np.asarray(self.bases[0] @ kernels.contract(self.core, picks).ravel())
+        image: Array = self.bases[0] @ kernels.contract(self.core, picks).ravel()
+        return image.clip(*self.span) if self.span else image
 
 
 def fit_tensorfaces(enrolled: Enrolled, ranks: RankRequest | None = None) -> TensorFacesMatcher:
@@ -114,6 +117,7 @@ def fit_tensorfaces(enrolled: Enrolled, ranks: RankRequest | None = None) -> Ten
     )
     rows = np.full(visible.shape, -1)
     rows[cells, enrolled.groups] = np.arange(len(cells))
+    extremes = float(enrolled.features.min()), float(enrolled.features.max())
     return TensorFacesMatcher(
-        factors, found.core, (span @ bases[0], *bases[1:]), solvers, visible, rows
+        factors, found.core, (span @ bases[0], *bases[1:]), solvers, visible, rows, extremes
     )
