@@ -147,6 +147,11 @@ class TestEveryForm:
         t = DECOMPOSE[method](x, max_error=0.1)
         assert t.relative_error == pytest.approx(oracles.relative_error(x, t.to_array()), rel=1e-4)
 
+    @pytest.mark.parametrize("seed", range(8))
+    def test_meets_the_tightest_error_beside_a_large_mean(self, method, seed):
+        x = 10 ** (2 + seed / 2) + 3 * np.random.default_rng(seed).standard_normal((100, 4, 5))
+        assert oracles.relative_error(x, DECOMPOSE[method](x, max_error=1e-13).to_array()) <= 1e-13
+
     def test_a_tiny_error_still_truncates(self, method):
         x = graded((40, 40, 40), 0.2)
         t = DECOMPOSE[method](x, max_error=1e-11)

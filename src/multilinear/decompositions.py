@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from math import prod, sqrt
 from typing import Any
 
@@ -17,6 +18,7 @@ from multilinear.models.tucker import TuckerModel
 from multilinear.solvers import hosvd as solver
 from multilinear.solvers.completion import Completion
 from multilinear.solvers.data import Data
+from multilinear.solvers.holes import Filled
 from multilinear.solvers.hosvd import Decomposition
 from multilinear.solvers.rank_table import error_budget
 from multilinear.solvers.smallest import smallest_hosvd
@@ -52,6 +54,9 @@ class Tucker(TuckerModel):
         Per mode, the value that goes with each column of the factor.
     relative_error : float
         ‖to_array() - x‖ / ‖x‖; with a mask, over the observed entries.
+    held_out_error : float or None
+        With a mask: the relative error on observed entries that a second fit did not see, and
+        that lie in the pattern of the holes. It estimates the error of the filling.
     n_passes : float
         How many times over the tensor was read.
     """
@@ -187,13 +192,14 @@ def tucker(
     _check_error(max_error, ranks)
     with own_cores():
         if mask is not None:
-            completion = Completion(source, _holes(mask, source), max_error)
+            tensor = Filled(source, _holes(mask, source), max_error)
+            completion = Completion(tensor, stop)
             if max_error is None:
-                found, converged = completion.at_ranks(by_mode, stop)
+                done = completion.at_ranks(by_mode)
             else:
-                budget = error_budget(max_error, completion.energy)
-                found, converged = completion.within(budget, stop)
-            result = _result(found, completion.energy, source.passes + completion.passes)
+                done = completion.within(error_budget(max_error, tensor.energy))
+            result = _result(done.found, tensor.energy, source.passes + tensor.passes)
+            result, converged = replace(result, held_out_error=done.held_out_error), done.converged
         else:
             data = _data(source, ranks, max_error)
             if max_error is None:

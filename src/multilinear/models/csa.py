@@ -1,6 +1,6 @@
 """Concurrent Subspace Analysis: one orthonormal basis per mode, shared by all samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal
@@ -23,9 +23,8 @@ from multilinear.solvers.compact import compact_fit
 from multilinear.solvers.moments import Moments
 from multilinear.solvers.rank_table import error_budget
 from multilinear.solvers.spectrum import Keep, spectrum_of_gram
-from multilinear.solvers.start import identity_start, sampled_start
 from multilinear.solvers.survey import needs_double, survey
-from multilinear.solvers.sweep import Fit, run_sweeps, stop_rule
+from multilinear.solvers.sweep import Fit, identity_start, run_sweeps, stop_rule
 from multilinear.sources.source import Source
 from multilinear.sources.threads import own_cores
 
@@ -120,17 +119,15 @@ def fit_csa(
         surveyed = survey(source, center=center, max_error=max_error)
         data = surveyed.data
 
-        def refine(start: Factors) -> Fit:
-            if init == "identity":
-                start = identity_start(data, {axis: u.shape[1] for axis, u in start.items()})
-            return run_sweeps(data, start, rule)
+        def sweep(ranks: Mapping[int, int], bases: Factors | None = None) -> Fit:
+            start = identity_start(data.shape, ranks) if init == "identity" else None
+            return run_sweeps(data, ranks, rule, start, bases)
 
         if by_mode is None:
             budget = error_budget(max_error or DEFAULT_MAX_ERROR, surveyed.uncentred_energy)
-            fit = compact_fit(data, budget, refine)
+            fit = compact_fit(data, budget, sweep)
         else:
-            begin = identity_start if init == "identity" else sampled_start
-            fit = run_sweeps(data, begin(data, {mode + 1: r for mode, r in by_mode.items()}), rule)
+            fit = sweep({mode + 1: rank for mode, rank in by_mode.items()})
         quality = Quality.of(surveyed, fit.squared_error)
     return _model(sample_shape, fit, data.mean, quality, needs_double(max_error))
 

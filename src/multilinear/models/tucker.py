@@ -30,6 +30,8 @@ class TuckerModel:
     is_svd: bool = False
     #: How many times over the tensor was read.
     n_passes: float | None = None
+    #: With a mask, the relative error on observed entries that stood in for the holes.
+    held_out_error: float | None = None
 
     def __post_init__(self) -> None:
         require_consistent(len(self.factors) == len(self.singular_values) == self.core.ndim > 0)
@@ -110,5 +112,6 @@ class TuckerModel:
             "shape": self.shape,
             "ranks": self.ranks,
             "relative_error": self.relative_error,
+            "held_out_error": self.held_out_error,
             "compression_ratio": self.compression_ratio,
         }

@@ -1,17 +1,15 @@
 """The most compact CSA ranks that meet an error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import prod
 
 import numpy as np
 
-from multilinear.algebra.eigen import orthonormal
 from multilinear.algebra.ranks import stored_numbers
 from multilinear.algebra.types import Array, Factors
 from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.rank_table import THOROUGH_UP_TO, RankTable, cheapest, rank_table
 from multilinear.solvers.spectrum import Keep, leading
-from multilinear.solvers.start import sampled_fibres
 from multilinear.solvers.sweep import Fit
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
@@ -20,25 +18,24 @@ from multilinear.sources.progress import stage
 WORTH_A_TRY = 0.003
 
 
-def compact_fit(data: Data, budget: float, refine: Callable[[Factors], Fit]) -> Fit:
-    """The smallest fit whose squared error is within `budget`; `refine` sweeps from a start.
+def compact_fit(
+    data: Data, budget: float, sweep: Callable[[Mapping[int, int], Factors], Fit]
+) -> Fit:
+    """The smallest fit whose squared error is within `budget`. `sweep` takes ranks and bases.
 
     A table prices every choice of ranks on each mode's own leading directions. Sweeps only
     lower those errors, so the table's best choice is safe, and the few smaller ones that sweeps
     could bring within the budget are then tried. A mode that needs its full rank is left alone.
     """
     share = budget / data.energy if data.energy else 1.0
-    best = refine({})
+    best = sweep({}, {})
     if not share:
         return best
     if len(data.shape) == 2:
         return _single_mode(data, share) or best
     with stage("Choosing ranks"):
-        for fibres in (6000, None):
-            bases, fewest = _candidate_bases(data, share, fibres)
-            table = rank_table(data, bases, fewest, budget)
-            if table.errors.min() <= budget:
-                break
+        bases, fewest = _candidate_bases(data, share)
+        table = rank_table(data, bases, fewest, budget)
     table = with_modes_left_alone(table, data)
     sizes = table.sizes(data.shape, skip_full=True)
     untried = sizes < prod(data.shape)
@@ -52,7 +49,7 @@ def compact_fit(data: Data, budget: float, refine: Callable[[Factors], Fit]) -> 
         if index is None:
             break
         ranks = {axis: r for axis, r in table.choice(index).items() if r < data.shape[axis]}
-        fit = refine({a: _start(best.factors.get(a), bases[a], r) for a, r in ranks.items()})
+        fit = sweep(ranks, bases)
         untried.flat[index] = False
         if fit.squared_error:
             gain = float(table.errors.flat[index]) / fit.squared_error
@@ -60,13 +57,6 @@ def compact_fit(data: Data, budget: float, refine: Callable[[Factors], Fit]) -> 
             best = fit
             untried &= sizes < sizes.flat[index] * (1 if thorough else 1 - WORTH_A_TRY)
     return best
-
-
-def _start(refined: Array | None, basis: Array, rank: int) -> Array:
-    """`rank` directions: the refined ones first, then the basis's next ones."""
-    if refined is None:
-        return basis[:, :rank]
-    return orthonormal(np.hstack([refined, basis[:, refined.shape[1] :]])[:, :rank])
 
 
 def _single_mode(data: Data, share: float) -> Fit | None:
@@ -77,18 +67,11 @@ def _single_mode(data: Data, share: float) -> Fit | None:
     return Fit.outright(1, found.vectors, data.lost_energy({1: found.vectors}, found.discarded))
 
 
-def _candidate_bases(
-    data: Data, share: float, fibres: int | None
-) -> tuple[dict[int, Array], dict[int, int]]:
+def _candidate_bases(data: Data, share: float) -> tuple[dict[int, Array], dict[int, int]]:
     """Each mode's directions, as many as could be of use, and the fewest that could do."""
     axes = sample_axes(data.shape)
-    spectra = {
-        axis: leading(
-            Unfolding(data, (axis,)) if fibres is None else sampled_fibres(data, axis, fibres),
-            Keep(lose_share=share / (20 * len(axes))),
-        )
-        for axis in axes
-    }
+    keep = Keep(lose_share=share / (20 * len(axes)))
+    spectra = {axis: leading(Unfolding(data, (axis,)), keep) for axis in axes}
 
     def ranks_losing(part: float) -> dict[int, int]:
         return {
@@ -99,8 +82,8 @@ def _candidate_bases(
         }
 
     # No mode may lose more than the whole budget, and an even split is always enough. Both
-    # bounds get slack, as they may come from a sample.
-    fewest = ranks_losing(1.3 * share)
+    # bounds get slack for rounding.
+    fewest = ranks_losing(1.01 * share)
     enough = ranks_losing(0.8 * share / len(axes))
     size = int(stored_numbers(data.shape, enough, skip_full=True))
     bases = {}

@@ -1,138 +1,161 @@
-"""Tucker decompositions of a tensor with holes."""
+"""Tucker decompositions of a tensor with holes.
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+Holes are filled from a model, and the model is swept on the filled tensor, in turn. Left at that,
+spare ranks learn to fit the observed entries with wild values in the holes. So the model that
+fills has its weak directions shrunk, by a threshold that falls for as long as held-out entries are
+predicted better. The result is then a plain decomposition of the filled tensor.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multilinear.algebra import kernels
-from multilinear.algebra.types import DOUBLE, Array, Factors, Tile
-from multilinear.errors import MultilinearError
 from multilinear.solvers import hosvd
-from multilinear.solvers.data import Data
+from multilinear.solvers.holes import Filled, Misfit, Model
 from multilinear.solvers.hosvd import Decomposition
 from multilinear.solvers.smallest import smallest_hosvd
-from multilinear.solvers.start import sampled_start
-from multilinear.solvers.survey import needs_double, survey
+from multilinear.solvers.spectrum import SUBSPACE
 from multilinear.solvers.sweep import StopRule, sweep_once
-from multilinear.solvers.tucker import Outcome
-from multilinear.sources.blocks import Blocking, Kernel
-from multilinear.sources.pages import release_pages
-from multilinear.sources.source import Source
+from multilinear.solvers.tucker import refined, tucker_at_ranks
 
-_SMALL = Blocking(size=1 << 18)
+#: A filling has settled once a step moves it by this share of the squared error. Going on toward
+#: the limit gains little, and lets slices with few observed entries drift.
+SETTLED = 3e-3
+#: Held-out squared errors within this share of each other count as equal.
+TIE = 4e-3
+#: The search ends after so many thresholds in a row that predict no better.
+PATIENCE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Completed:
+    #: Its error counts observed entries only.
+    found: Decomposition
+    #: The relative error on the held-out entries, of a fit that did not see them.
+    held_out_error: float | None
+    converged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Filler:
+    #: Its `values` are from before the shrinking.
+    model: Decomposition
+    threshold: float
+    misfit: Misfit
 
 
 class Completion:
-    """A working copy of a tensor, within the budget. Errors count its observed entries only.
+    """One search for a filling, of at most `stop.max_iter` sweeps."""
 
-    Holes are filled from the model and the model is swept on the filled tensor, in turn, which
-    never raises the error. Momentum on the filling speeds that up, and is dropped if it does.
-    """
+    def __init__(self, tensor: Filled, stop: StopRule) -> None:
+        self._tensor, self._stop, self._sweeps_left = tensor, stop, stop.max_iter
+        self._rounding = (16 * np.finfo(tensor.data.dtype).eps) ** 2 * tensor.energy
 
-    def __init__(self, source: Source, holes: Array, max_error: float | None = None) -> None:
-        """`holes` is boolean, and broadcasts to the source's shape."""
-        self._holes = np.broadcast_to(holes, source.shape)
-        dtype = DOUBLE if needs_double(max_error) else kernels.working_dtype(source.dtype)
-        self._filled = Source(source.copy_to(source.scratch(source.shape, dtype)), source.memory)
-        self._update(lambda block, tile: np.where(self._holes_in(tile), 0, block))
-        if survey(self._filled).data.dtype != dtype:
-            wider = self._filled.copy_to(source.scratch(source.shape, DOUBLE))
-            self._filled = Source(wider, source.memory)
+    def at_ranks(self, ranks: Mapping[int, int]) -> Completed:
+        unseen, filler = self._fill(ranks)
+        return self._judged(self._observed(self._plain(ranks, filler, self._stop)), unseen)
 
-        def totals(block: Array, tile: Tile) -> tuple[float, float, float]:
-            observed = block.size - np.count_nonzero(self._holes_in(tile))
-            return kernels.sum_of_squares(block), float(block.sum(dtype=float)), float(observed)
-
-        self.energy, total, self._observed = self._filled.reduce(totals, _SMALL)
-        if not self._observed:
-            raise MultilinearError(
-                "A mask holds True for observed entries, of which it needs some."
-            )
-        self._fill(lambda _: total / self._observed)
-
-    def at_ranks(self, ranks: Mapping[int, int], stop: StopRule) -> Outcome:
-        """Ranks rise in steps: a model with room to spare would learn the first crude filling."""
-        for divisor in (8, 4, 2):
-            lower = {axis: -(-rank // divisor) for axis, rank in ranks.items()}
-            self._iterate(sampled_start(self._data(), lower), StopRule(tol=0.01, max_iter=10))
-        return self._iterate(sampled_start(self._data(), ranks), stop)
-
-    def within(self, budget: float, stop: StopRule) -> Outcome:
-        """Lower the error in steps, so that ranks are chosen on an ever better filling.
-
-        A model with nearly as many numbers as there are observations would meet them at the cost
-        of wild values in the holes. From there on the filling is kept, and only fitted.
-        """
-        target = max(budget, self.energy / 4)
-        while True:
-            start = smallest_hosvd(self._data(), target)
-            if start.size > self._observed / 4:
-                final = smallest_hosvd(self._data(), budget)
-                return self._iterate(final.factors, replace(stop, max_iter=1))[0], True
-            rule = stop if target <= budget else replace(stop, tol=max(stop.tol, 1e-2))
-            found, converged = self._iterate(start.factors, rule)
-            if target <= budget:
-                return found, converged
-            target = max(budget, 0.7 * min(target, found.squared_error))
-
-    @property
-    def passes(self) -> float:
-        return self._filled.passes
-
-    def _iterate(self, start: Factors, stop: StopRule) -> Outcome:
-        floor = (16 * np.finfo(self._filled.dtype).eps) ** 2 * self.energy
-        best = previous = self._swept(start)
-        steps, converged = 1, bool(best.squared_error <= floor)
-        for _ in range(0 if converged else stop.max_iter - 1):
-            self._fill_ahead(previous, best, momentum=(steps - 1) / (steps + 2))
-            trial, previous = self._swept(best.factors), best
-            gain = best.squared_error - trial.squared_error
-            best = trial if gain > 0 else best
-            # Only a step without momentum shows whether anything is left to gain.
-            stalled = gain <= stop.tol * trial.squared_error
-            if converged := bool(trial.squared_error <= floor or (stalled and steps <= 1)):
+    def within(self, budget: float) -> Completed:
+        """The smallest model whose squared error on the observed entries is within `budget`."""
+        data = self._tensor.data
+        unseen, _ = self._fill(hosvd.thin_ranks(data.shape), enough=budget / 4)
+        # The first try is sure to meet the budget, since it counts its distance from the filling
+        # as error too. Later ones allow for that distance.
+        best, allowance = None, budget
+        for _ in range(4):
+            start = smallest_hosvd(data, allowance)
+            if best and start.size >= best.size:
                 break
-            steps = 1 if stalled else steps + 1
-        self._fill(best.part)
-        return hosvd.all_orthogonal(best, self._filled.memory), converged
+            found = self._observed(refined(data, start, self._stop)[0])
+            if best and found.squared_error > budget:
+                break
+            best, allowance = found, start.squared_error * budget / (found.squared_error or 1)
+        return self._judged(best or found, unseen)
 
-    def _swept(self, start: Factors) -> Decomposition:
-        data, factors = self._data(), dict(start)
-        sweep_once(data, factors)
-        found = hosvd.with_factors(data, factors, 0.0)
+    def _fill(self, most: Mapping[int, int], enough: float = 0) -> tuple[Decomposition, ...]:
+        """Fill the holes from a model of ranks up to `most`, whose error need not pass `enough`.
 
-        def lost(block: Array, tile: Tile) -> tuple[float]:
-            difference = block - found.part(tile)
-            difference *= ~self._holes_in(tile)
-            return (kernels.sum_of_squares(difference),)
+        Returns that model as it was without the held-out entries, and as it is with them.
+        """
+        best = filler = self._settled(None, np.inf, most)
+        least, failures = filler.misfit.held_out, 0
+        while failures < PATIENCE and filler.misfit.seen > max(enough, self._rounding):
+            filler = self._settled(filler, _next_threshold(filler), most)
+            error = filler.misfit.held_out
+            failures = 0 if error < least * (1 - TIE) else failures + 1
+            least = min(least, error)
+            best = filler if error <= least * (1 + TIE) else best
+        self._tensor.hold_out(False)
+        self._tensor.fill(best.model.part)
+        return best.model, self._settled(best, best.threshold, most).model
 
-        return replace(found, squared_error=self._filled.reduce(lost, _SMALL)[0])
+    def _settled(self, last: _Filler | None, threshold: float, most: Mapping[int, int]) -> _Filler:
+        """Sweep, shrink and fill until the filling stays put, with momentum while that helps."""
+        tensor, run = self._tensor, 0
+        while not (last and self._sweeps_left <= 0):
+            self._sweeps_left -= 1
+            model = self._shrunk_model(last.model if last else None, threshold, most)
+            now = _Filler(model, threshold, tensor.misfit(model.part))
+            moved = now.misfit.filling
+            if last is None or moved <= max(SETTLED * now.misfit.seen, self._rounding):
+                tensor.fill(model.part)
+                return now
+            run = run + 1 if moved < last.misfit.filling else 1
+            tensor.fill(_ahead(last.model, model, momentum=(run - 1) / (run + 2)))
+            last = now
+        return last
 
-    def _fill_ahead(self, before: Decomposition, now: Decomposition, momentum: float) -> None:
-        if not momentum:
-            return self._fill(now.part)
-        ahead = replace(now, core=now.core * (1 + momentum))
-        behind = replace(before, core=before.core * momentum)
-        return self._fill(lambda tile: ahead.part(tile) - behind.part(tile))
+    def _shrunk_model(
+        self, last: Decomposition | None, threshold: float, most: Mapping[int, int]
+    ) -> Decomposition:
+        """One sweep, after which a direction of energy e keeps 1 - threshold / e of its size."""
+        data, ranks, factors = self._tensor.data, {}, dict(last.factors if last else {})
+        for axis in hosvd.cheapest_order(data.shape, most):
+            strong = int(np.sum(last.values[axis] > threshold)) if last else 1
+            ranks[axis] = min(most[axis], strong + max(2, strong // 3))
+        spectra = sweep_once(data, ranks, factors, SUBSPACE)
+        core, values = data.project(factors), {a: found.values for a, found in spectra.items()}
+        for axis, energies in values.items():
+            kept, is_strong = np.zeros_like(energies, core.dtype), energies > threshold
+            kept[is_strong] = 1 - threshold / energies[is_strong]
+            # The first direction carries the mean, near which a slice of holes should stay.
+            kept[0] = 1
+            core *= kept.reshape(-1, *[1] * (core.ndim - axis - 1))
+        return Decomposition(core, factors, 0.0, values)
 
-    def _fill(self, values: Callable[[Tile], Array | float]) -> None:
-        def filled(block: Array, tile: Tile) -> Array:
-            # Several times faster than `where` on scattered holes.
-            change = values(tile) - block
-            change *= self._holes_in(tile)
-            change += block
-            return change
+    def _plain(
+        self, ranks: Mapping[int, int], near: Decomposition, stop: StopRule
+    ) -> Decomposition:
+        """The filled tensor's decomposition, starting from `near` if that has these ranks."""
+        start = near.factors if near.ranks == ranks else None
+        return tucker_at_ranks(self._tensor.data, ranks, stop, start)[0]
 
-        self._update(filled)
+    def _observed(self, found: Decomposition) -> Decomposition:
+        return replace(found, squared_error=self._tensor.misfit(found.part).seen)
 
-    def _update(self, kernel: Kernel[Array]) -> None:
-        self._filled.map(kernel, _SMALL, self._filled.array)
+    def _judged(self, found: Decomposition, unseen: Decomposition) -> Completed:
+        tensor, error = self._tensor, None
+        if tensor.held_energy:
+            tensor.hold_out(True)
+            tensor.fill(unseen.part)
+            misfit = tensor.misfit(self._plain(found.ranks, unseen, StopRule(max_iter=2)).part)
+            error = (misfit.held_out / tensor.held_energy) ** 0.5
+        return Completed(found, error, self._sweeps_left > 0)
 
-    def _holes_in(self, tile: Tile) -> Array:
-        holes = np.array(self._holes[tile])
-        release_pages(self._holes[tile])
-        return holes
 
-    def _data(self) -> Data:
-        return Data(self._filled, self._filled.dtype)
+def _next_threshold(filler: _Filler) -> float:
+    """Low enough to let in another direction, or much lower if the ranks have room for none."""
+    weak = [value for values in filler.model.values.values() for value in values[1:].tolist()]
+    shut_out = [value for value in weak if value <= filler.threshold]
+    if not shut_out:
+        return filler.threshold / 10 if weak else 0.0
+    return float(min(filler.threshold, 1.5 * max(shut_out)) / 2.5)
+
+
+def _ahead(before: Decomposition, now: Decomposition, momentum: float) -> Model:
+    if not momentum:
+        return now.part
+    ahead = replace(now, core=now.core * (1 + momentum))
+    behind = replace(before, core=before.core * momentum)
+    return lambda tile: ahead.part(tile) - behind.part(tile)

@@ -26,6 +26,10 @@ class Decomposition:
     def size(self) -> int:
         return self.core.size + sum(factor.size for factor in self.factors.values())
 
+    @property
+    def ranks(self) -> dict[int, int]:
+        return {axis: factor.shape[1] for axis, factor in self.factors.items()}
+
     def part(self, tile: Tile) -> Array:
         """That part of the tensor that this stands for."""
         return kernels.expand_part(self.core, self.factors, tile)

@@ -1,5 +1,6 @@
 """The one sweep: improve each factor in turn, given the others, until the error settles."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from numbers import Real
@@ -9,17 +10,17 @@ import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.ranks import is_count
-from multilinear.algebra.types import DOUBLE, SINGLE, Array, Factors
+from multilinear.algebra.types import DOUBLE, Array, Factors, Shape
 from multilinear.errors import MultilinearError
-from multilinear.solvers import forecast
 from multilinear.solvers.data import Data
+from multilinear.solvers.hosvd import cheapest_order
 from multilinear.solvers.spectrum import EXACT, SUBSPACE, Accuracy, Keep, Spectrum, leading
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.progress import stage
 
 DEFAULT_TOLERANCE = {"objective": 5e-5, "similarity": 1e-3}
-#: The samples on which float32's bias is measured.
-BIAS_SAMPLES = 8
+#: Below this share of the energy, rounding shows in an error that is followed by its gains.
+GAINS_FLOOR = 1e-5
 
 
 @dataclass(frozen=True)
@@ -73,63 +74,80 @@ def stop_rule(stop: Literal["objective", "similarity"], tol: float | None, limit
     return StopRule(stop, DEFAULT_TOLERANCE[stop] if tol is None else tol, limit)
 
 
-def run_sweeps(data: Data, start: Factors, stop: StopRule) -> Fit:
-    """Alternate from `start` until `stop` holds."""
-    factors = dict(start)
-    if not factors:
-        return Fit(factors, (Sweep({}, 0.0),), converged=True)
+def identity_start(shape: Shape, ranks: Mapping[int, int]) -> dict[int, Array]:
+    """The published start: the first columns of the identity."""
+    return {axis: np.eye(shape[axis], ranks[axis]) for axis in sorted(ranks)}
+
+
+def run_sweeps(
+    data: Data,
+    ranks: Mapping[int, int],
+    stop: StopRule,
+    start: Factors | None = None,
+    bases: Factors | None = None,
+) -> Fit:
+    """Sweep until `stop` holds.
+
+    With no `start`, the first sweep is the sequential HOSVD. No update raises the error, so the
+    result is never worse than that. A start from a sample of the data could promise nothing.
+    `bases` holds the leading directions of the modes' whole unfoldings, if they are known.
+    """
+    if not ranks:
+        return Fit({}, (Sweep({}, 0.0),), converged=True)
+    order = list(start) if start else cheapest_order(data.shape, ranks)
+    factors, ranks = dict(start or {}), {axis: ranks[axis] for axis in order}
     on_objective = stop.rule == "objective"
     # One factor alone is found outright, so nothing later would correct a loose solution.
-    loose = on_objective and len(factors) > 1 and stop.tol >= DEFAULT_TOLERANCE["objective"]
+    loose = on_objective and len(ranks) > 1 and stop.tol >= DEFAULT_TOLERANCE["objective"]
     history: list[Sweep] = []
-    gains: list[float] = []
     for number in range(1, stop.max_iter + 1):
-        previous = dict(factors)
+        previous = dict(factors) or identity_start(data.shape, ranks)
         with stage(f"Sweep {number}"):
-            spectra = sweep_once(data, factors, SUBSPACE if loose else EXACT)
-            kept = [found.energy - found.discarded for found in spectra.values()]
-            error = _squared_error(data, factors, data.energy - kept[-1])
-            if history:
-                # A rise can only be rounding in the measurement.
-                error = min(error, history[-1].squared_error)
-            gains.append(history[-1].squared_error - error if history else kept[-1] - kept[0])
-            similarity = {axis: _similarity(factors[axis], previous[axis]) for axis in factors}
-            history.append(Sweep(similarity, error))
-            if not on_objective:
-                done = number > 2 and min(similarity.values()) > 1 - stop.tol
-            elif len(factors) == 1 or error <= (8 * np.finfo(data.dtype).eps) ** 2 * data.energy:
-                done = True
-            elif number == 1:
-                left = forecast.from_rehearsal(data, previous, spectra, gains[0])
-                done = left <= 2 * stop.tol * error
-            else:
-                done = forecast.from_trend(*gains[-2:]) <= 2 * stop.tol * error
+            updates = ranks
+            if bases and not factors and len(ranks) > 1:
+                factors[order[0]] = bases[order[0]][:, : ranks[order[0]]]
+                updates = {axis: ranks[axis] for axis in order[1:]}
+            spectra = sweep_once(data, updates, factors, SUBSPACE if loose else EXACT)
+            gains = _gains(spectra, previous) if history else []
+            error = _squared_error(data, factors, spectra[order[-1]], history, gains)
+        if history and error > history[-1].squared_error:
+            # Only rounding can raise it.
+            if on_objective:
+                return Fit(previous, tuple(history), converged=True)
+            error = history[-1].squared_error
+        similarity = {axis: _similarity(factors[axis], previous[axis]) for axis in factors}
+        history.append(Sweep(similarity, error))
+        if not on_objective:
+            done = number > 2 and min(similarity.values()) > 1 - stop.tol
+        elif len(factors) == 1 or error <= (8 * np.finfo(data.dtype).eps) ** 2 * data.energy:
+            done = True
+        else:
+            done = _still_to_gain(history, gains) <= 2 * stop.tol * error
         if done:
             return Fit(factors, tuple(history), converged=True)
     return Fit(factors, tuple(history), converged=False)
 
 
 def sweep_once(
-    data: Data, factors: dict[int, Array], accuracy: Accuracy = EXACT
+    data: Data, ranks: Mapping[int, int], factors: dict[int, Array], accuracy: Accuracy = EXACT
 ) -> dict[int, Spectrum]:
-    """Replace each of `factors`, in place, by the best one given the others."""
-    axes = sorted(factors)
-    spectra = {}
-    unapplied = axes
-    for position, axis in enumerate(axes):
+    """Replace each of `factors`, in place and in the order of `ranks`, by the best one given
+    the others. A mode that has no factor yet is left whole."""
+    spectra: dict[int, Spectrum] = {}
+    applied: set[int] = set()
+    for axis, rank in ranks.items():
         # Applying the finished factors once spares each later mode a pass over the data.
-        finished = {other: factors[other] for other in unapplied if other < axis}
-        if finished and position < len(axes) - 1 and _fits_cache(data, finished):
-            data, unapplied = data.shrunk(finished), axes[position:]
-        others = {other: factors[other] for other in unapplied if other != axis}
-        if 0 in factors and others and not data.is_small:
+        finished = {other: factors[other] for other in spectra if other not in applied}
+        if finished and len(spectra) < len(ranks) - 1 and _fits_cache(data, finished):
+            data, applied = data.shrunk(finished), set(spectra)
+        others = {other: u for other, u in factors.items() if other not in {axis, *applied}}
+        if others and 0 in {axis, *others} and not data.is_small:
             # With the samples projected too, no axis is left to sum blocks over.
             matrix = Unfolding(data.shrunk(others), (axis,))
         else:
             matrix = Unfolding(data, (axis,), others)
-        rank = factors[axis].shape[1]
         # Columns of the identity are a worse guess than random ones.
-        guess = factors[axis] if np.count_nonzero(factors[axis]) > rank else None
+        guess = factors[axis] if np.count_nonzero(factors.get(axis, 0)) > rank else None
         spectra[axis] = leading(matrix, Keep(rank), accuracy, guess)
         factors[axis] = spectra[axis].vectors
     return spectra
@@ -144,21 +162,46 @@ def _similarity(new: Array, old: Array) -> float:
     return min(1.0, float(np.abs(np.einsum("ij,ij->j", new, old, dtype=DOUBLE)).mean()))
 
 
-def _squared_error(data: Data, factors: Factors, estimate: float) -> float:
-    """The error of `factors`, given `estimate`: the total energy minus the kept.
+def _gains(spectra: Mapping[int, Spectrum], previous: Factors) -> list[float]:
+    """The energy that each update recovered, if every one of them formed a Gram matrix.
 
-    Where the estimate is too small to trust, its bias is measured on a few samples. That spares
-    a pass over them all, unless the bias turns out to be large.
+    The old and the new factor are judged by the same matrix, so that its rounding cancels.
     """
-    can_sample = 0 not in factors and data.shape[0] >= 8 * BIAS_SAMPLES and data.dtype == SINGLE
-    *_, axis = sorted(factors)
-    can_sample = can_sample and data.shape[axis] <= 2048
-    if can_sample and estimate > 1e-4 * data.energy and not data.can_subtract(estimate):
-        few = data.random_samples(BIAS_SAMPLES)
-        others = {other: factor for other, factor in factors.items() if other != axis}
-        gram, projected = Unfolding(few, (axis,), others).gram()
-        discarded = gram.trace() - np.vdot(factors[axis], gram @ factors[axis])
-        bias = few.energy - projected + float(discarded) - few.residual(factors)
-        if few.energy > 0 and abs(bias) / few.energy < 3e-4 * estimate / data.energy:
-            return estimate - bias * data.energy / few.energy
-    return data.lost_energy(factors, estimate)
+    gains = []
+    for axis, found in spectra.items():
+        old, new = previous[axis], found.vectors
+        if found.gram is None or not old.dtype == new.dtype == DOUBLE:
+            return []
+        gains.append(
+            max(0.0, float(np.vdot(new, found.gram @ new) - np.vdot(old, found.gram @ old)))
+        )
+    return gains
+
+
+def _squared_error(
+    data: Data, factors: Factors, last: Spectrum, history: list[Sweep], gains: list[float]
+) -> float:
+    """The error after a sweep. A small one takes a pass to measure, unless the gains give it."""
+    if gains:
+        error = history[-1].squared_error - sum(gains)
+        if error > max(GAINS_FLOOR * data.energy, history[0].squared_error / 2):
+            return error
+    return data.lost_energy(factors, data.energy - (last.energy - last.discarded))
+
+
+def _still_to_gain(history: Sequence[Sweep], gains: list[float]) -> float:
+    """What all later sweeps would recover, if the gains go on falling at their latest rate.
+
+    The margins are wide, because convergence slows down as the easy directions settle.
+    """
+    if len(history) == 1:
+        return np.inf
+    *earlier, last = -np.diff([sweep.squared_error for sweep in history[-3:]])
+    if earlier and earlier[0] > last:
+        margin = 20 * last / (earlier[0] - last)
+    elif not earlier and gains and gains[0] > gains[-1]:
+        # After the second sweep, the only trend is that from its first update to its last.
+        margin = 200 * gains[-1] / (gains[0] - gains[-1])
+    else:
+        margin = 1000
+    return float(last * np.clip(margin, 1, 1000))

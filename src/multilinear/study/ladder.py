@@ -14,7 +14,6 @@ from multilinear.solvers.compact import with_modes_left_alone
 from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.rank_table import cheapest, rank_table
 from multilinear.solvers.spectrum import SUBSPACE, Keep, Spectrum, leading
-from multilinear.solvers.start import sampled_start
 from multilinear.solvers.survey import Survey
 from multilinear.solvers.sweep import StopRule, run_sweeps
 from multilinear.solvers.unfolding import Unfolding
@@ -58,14 +57,10 @@ def timed_fit(source: Source, ranks: Ranks, **options: Any) -> Timed:
 
 
 def held_out_errors(train: Data, test: Data, ladder: Iterable[Ranks]) -> dict[Ranks, float]:
-    """From the top down, so that each fit starts from the one above."""
-    errors, factors = {}, None
-    for ranks in reversed(list(ladder)):
+    errors = {}
+    for ranks in ladder:
         by_axis = {axis: rank for axis, rank in enumerate(ranks, 1) if rank is not None}
-        factors = factors or sampled_start(train, by_axis)
-        start = {axis: factors[axis][:, :rank] for axis, rank in by_axis.items()}
-        factors = run_sweeps(train, start, StopRule()).factors
-        errors[ranks] = test.residual(factors)
+        errors[ranks] = test.residual(run_sweeps(train, by_axis, StopRule()).factors)
     return errors
 
 
