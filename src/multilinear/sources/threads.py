@@ -1,16 +1,16 @@
 """Spread independent pieces of work over the cores, each with one BLAS thread."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache
-from itertools import repeat
+from functools import cache, cached_property
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from multilinear.sources.progress import quiet, ticker
 
@@ -23,32 +23,79 @@ class _Cores:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.holders = 0
+        #: A thread's identity, once for each `own_cores` that it is in.
+        self.holders: list[int] = []
         self.count = 1
-        self.blas_counts: list[int] = []
+        #: What the last holder restores.
+        self.shared: dict[LibController, int] = {}
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="multilinear")
         self.local = threading.local()
+
+    def leave(self, threads: Iterable[int]) -> None:
+        for thread in threads:
+            self.holders.remove(thread)
+        if not self.holders:
+            _restore(self.shared)
+
+    def forked(self) -> None:
+        """A child inherits the pool and the holds of other threads, but none of the threads."""
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="multilinear")
+        self.leave([thread for thread in self.holders if thread != threading.get_ident()])
+        self.lock.release()
+        if sys.version_info < (3, 12):
+            _unlock_properties()
+
+
+def _unlock_properties() -> None:
+    """Python 3.11 computes a `cached_property` under one lock for all instances of its class."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("multilinear.")]
+    for kind in {x for module in modules for x in vars(module).values() if isinstance(x, type)}:
+        for member in vars(kind).values():
+            if isinstance(member, cached_property):
+                vars(member)["lock"] = threading.RLock()
 
 
 _cores = _Cores()
 if hasattr(os, "register_at_fork"):
-    # A forked child inherits the pool but none of its threads.
-    os.register_at_fork(after_in_child=lambda: _Cores.__init__(_cores))
+    os.register_at_fork(
+        before=_cores.lock.acquire,
+        after_in_parent=_cores.lock.release,
+        after_in_child=_cores.forked,
+    )
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas() -> list[LibController]:
     # Once it has freed a large block, glibc reuses smaller ones instead of mapping each afresh.
     # That spares every block of every pass its page faults, which took a fifth of a fit.
     np.empty(30_000_000, np.uint8)
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def _set_blas_threads(counts: Iterable[int], *, per_thread_only: bool = False) -> None:
-    # Not threadpoolctl's `limit`, which only the thread that set it can undo.
-    for library, count in zip(_blas().lib_controllers, counts, strict=False):
-        if not (per_thread_only and getattr(library, "threading_layer", "") == "pthreads"):
-            library.set_num_threads(count)
+def _counts_per_thread(library: LibController) -> bool:
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+
+
+def _set_threads(library: LibController, count: int) -> None:
+    # From 3.8, threadpoolctl's public setter obeys only the first thread that called it, and
+    # that thread then shuts the others out of `threadpool_limits`.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
+def _hold(libraries: Iterable[LibController]) -> dict[LibController, int]:
+    """Set each to one thread, and return how many each had."""
+    counts = {library: library.num_threads for library in libraries}
+    for library in counts:
+        _set_threads(library, 1)
+    return counts
+
+
+def _restore(counts: dict[LibController, int]) -> None:
+    while counts:
+        library, count = counts.popitem()
+        # Any other count is one that the program has chosen since.
+        if library.num_threads == 1:
+            _set_threads(library, count)
 
 
 @contextmanager
@@ -59,18 +106,17 @@ def own_cores() -> Iterator[int]:
     fit, because idle BLAS threads spin for a while and would take cores from ours.
     """
     with _cores.lock:
-        if _cores.holders == 0:
-            _cores.blas_counts = [library.num_threads for library in _blas().lib_controllers]
-            _cores.count = min(_cores.blas_counts, default=os.cpu_count() or 1)
-            _set_blas_threads(repeat(1))
-        _cores.holders += 1
+        own = _hold(filter(_counts_per_thread, _blas()))
+        if not _cores.holders:
+            _cores.shared = _hold(library for library in _blas() if library not in own)
+            _cores.count = min((own | _cores.shared).values(), default=os.cpu_count() or 1)
+        _cores.holders.append(threading.get_ident())
     try:
         yield 1 if getattr(_cores.local, "busy", False) else _cores.count
     finally:
         with _cores.lock:
-            _cores.holders -= 1
-            if _cores.holders == 0:
-                _set_blas_threads(_cores.blas_counts)
+            _restore(own)
+            _cores.leave([threading.get_ident()])
 
 
 @contextmanager
@@ -79,8 +125,6 @@ def one_core() -> Iterator[None]:
     was_busy, _cores.local.busy = getattr(_cores.local, "busy", False), True
     try:
         with own_cores():
-            # MKL and OpenMP builds keep a count per thread.
-            _set_blas_threads(repeat(1), per_thread_only=True)
             yield
     finally:
         _cores.local.busy = was_busy
