@@ -34,11 +34,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.cli.inputs import open_source
+    from multilinear.cli.inputs import keep_out_of_source, open_source
     from multilinear.recognition.evaluation import evaluate_methods
 
     if arguments.output:
         options.check_output(arguments, folder=True)
+        keep_out_of_source(arguments)
     samples = open_source(arguments)
     given = {
         "methods": arguments.method,

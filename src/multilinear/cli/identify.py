@@ -1,11 +1,10 @@
 """`multilinear identify`."""
 
 import argparse
-import sys
 from typing import Any
 
 from multilinear.cli import options
-from multilinear.cli.terminal import Table, printable
+from multilinear.cli.terminal import Table, printable, warn
 
 SUMMARY = "Name the person in each image, or say that they are not in the gallery."
 
@@ -24,7 +23,7 @@ def run(arguments: argparse.Namespace) -> Table:
     for path in arguments.source:
         samples = open_source(argparse.Namespace(**vars(arguments) | {"source": path}), saved)
         for problem in samples.images.unreadable if samples.images else ():
-            print(f"skipped: {printable(problem)}", file=sys.stderr)
+            warn(f"skipped: {printable(problem)}")
         for name, match in zip(
             samples.paths(path), saved.model.identify(samples.source), strict=True
         ):

@@ -1,7 +1,7 @@
 """Open the SOURCE argument."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from multilinear.arrayfiles.array_file import ArrayFile, is_array_file, open_arr
 from multilinear.arrayfiles.labels import read_labels, require_one_each
 from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, Preparation, load_images, source_of
+from multilinear.images.listing import would_list
 from multilinear.models.reducer import check_collection
 from multilinear.sources.source import Source
 from multilinear.storage.model_file import Saved
@@ -109,6 +110,17 @@ def open_lazily(arguments: argparse.Namespace) -> ImageCollection | ArrayFile:
     if output and images.includes(output):
         raise MultilinearError(f"{output} is one of the source's images. Choose another output.")
     return images
+
+
+def keep_out_of_source(arguments: argparse.Namespace, names: Iterable[str] = ("",)) -> None:
+    """Refuse an output folder whose images, under `names`, would become part of SOURCE."""
+    source, output = arguments.source, arguments.output
+    folders = [output / folder for folder in {name.rpartition("/")[0] for name in names}]
+    if source.is_dir() and not is_array_file(source) and would_list(source, folders):
+        raise MultilinearError(
+            f"Writing to {output} would add images to the source, {source}, and later commands "
+            "would read them. Choose a folder outside it."
+        )
 
 
 def _refuse(arguments: argparse.Namespace, names: Sequence[str], why: str) -> None:

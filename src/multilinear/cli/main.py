@@ -1,6 +1,7 @@
 """Parse the arguments, run one subcommand, and turn failures into one message."""
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from multilinear.cli import (
     study,
     transform,
 )
-from multilinear.cli.terminal import printable, progress_bar, show
+from multilinear.cli.terminal import printable, progress_bar, show, standard_streams, warn
 from multilinear.errors import MultilinearError
 
 COMMANDS = {
@@ -60,14 +61,21 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@standard_streams()
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    if argv is None and sys.getfilesystemencoding() == "ascii":
+        # Names, arguments and output all need UTF-8, which Python can only take up as it starts.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     words = sys.argv[1:] if argv is None else argv
     arguments = build_parser().parse_args(words or ["--help"])
     from multilinear.cli import process
+    from multilinear.storage.atomic import discard_transients
 
     if argv is None:
         process.stop_promptly()
+        if os.name == "posix":
+            process.report_bus_errors(arguments)
     try:
         with process.surroundings(arguments), progress_bar(), warnings.catch_warnings():
             # Pillow's concern metadata, or a limit that has a message of its own.
@@ -83,11 +91,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
     except MemoryError as error:
         return _fail(f"Out of memory. {error} Try a smaller --size, lower ranks or less --memory.")
+    except UnicodeEncodeError as error:
+        return _fail(f"Cannot encode {error.object[:200]!r} as {error.encoding}. Use UTF-8.")
     except KeyboardInterrupt:
+        discard_transients()
         return _fail("Interrupted.", status=process.INTERRUPTED)
     return 0
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    warn(f"error: {printable(message)}")
     return status

@@ -136,6 +136,8 @@ def add_false_accept_rate(parser: argparse.ArgumentParser) -> None:
 
 def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None:
     """Refuse, before any work, an output that would destroy something."""
+    from multilinear.storage.atomic import refuse_existing
+
     output: Path = arguments.output
     target = output.resolve()
     if not target.exists():
@@ -152,8 +154,8 @@ def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None
     if target.is_dir() != folder:
         found, needed = ("a file", "a folder") if folder else ("a folder", "a file")
         raise MultilinearError(f"{output} is {found}, but this output is {needed}.")
-    if not arguments.force and (not folder or any(target.iterdir())):
-        raise MultilinearError(f"{output} already exists. Pass --force to replace it.")
+    if not arguments.force:
+        refuse_existing(output)
 
 
 def _size(text: str) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """What a command sets up around its work: temporary files, a cluster, and a prompt stop."""
 
 import argparse
+import ctypes
 import os
 import signal
 import socket
@@ -10,19 +11,27 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NoReturn
 
+from multilinear.cli.terminal import printable, warn
 from multilinear.errors import MultilinearError, import_extra
-from multilinear.storage.atomic import discard_transients
+from multilinear.storage.atomic import discard_transients, protecting
 
 INTERRUPTED = 130
 #: How long the work has to stop by itself after Ctrl-C.
 GRACE_SECONDS = 0.6
 
+_ending = threading.Lock()
+#: The C library holds no reference to what it calls.
+_handlers: list[object] = []
+
 
 @contextmanager
 def surroundings(arguments: argparse.Namespace) -> Iterator[None]:
-    """Apply `--temp-dir` and `--scheduler`."""
+    """Apply `--force`, `--temp-dir` and `--scheduler`."""
     with ExitStack() as stack:
+        if getattr(arguments, "output", None) and not arguments.force:
+            stack.enter_context(protecting(arguments.output))
         if folder := getattr(arguments, "temp_dir", None):
             if not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise MultilinearError(f"--temp-dir {folder} is not a writable folder.")
@@ -65,9 +74,29 @@ def stop_promptly() -> None:
         while listening.recv(1)[0] not in stopping:
             pass
         time.sleep(GRACE_SECONDS)
-        discard_transients()
-        show_cursor = "\x1b[?25h\n" if sys.stderr.isatty() else ""
-        print(f"{show_cursor}error: Interrupted.", file=sys.stderr, flush=True)
-        os._exit(INTERRUPTED)
+        _end("Interrupted.", INTERRUPTED)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def report_bus_errors(arguments: argparse.Namespace) -> None:
+    """End with a message, and leave no partial output, if a mapped file loses its pages.
+
+    A handler from `signal` would never run, since the faulting instruction never finishes. This
+    one is called by the thread that faults.
+    """
+    sources = getattr(arguments, "source", "its input")
+    names = ", ".join(map(str, sources if isinstance(sources, list) else [sources]))
+    message = f"A file shrank, or its disk failed, while the command was reading {names}."
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _end(message, 1))
+    _handlers.append(handler)
+    ctypes.CDLL(None).signal(signal.SIGBUS, handler)
+
+
+def _end(message: str, status: int) -> NoReturn:
+    """End the process from any thread, without unwinding."""
+    with _ending:
+        discard_transients()
+        show_cursor = "\x1b[?25h\n" if sys.stderr.isatty() else ""
+        warn(f"{show_cursor}error: {printable(message)}")
+        os._exit(status)

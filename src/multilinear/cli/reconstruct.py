@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.cli.inputs import open_source
+    from multilinear.cli.inputs import keep_out_of_source, open_source
     from multilinear.storage.model_file import load_reducer
     from multilinear.storage.reconstructions import to_folder, to_npy
 
@@ -32,6 +32,7 @@ def run(arguments: argparse.Namespace) -> Report:
     elif samples.images is None:
         raise MultilinearError(f"{arguments.source} is an array, so the output must end in .npy.")
     else:
+        keep_out_of_source(arguments, (file.name for file in samples.images.files))
         quality = to_folder(saved.model, samples.images, samples.source, output)
     return {
         **samples.summary(),

@@ -33,13 +33,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.cli.inputs import open_source
+    from multilinear.cli.inputs import keep_out_of_source, open_source
     from multilinear.storage.atomic import new_folder
     from multilinear.study.design import design_for
     from multilinear.study.measure import run_study
     from multilinear.study.page import PAGE, write_study
 
     options.check_output(arguments, folder=True)
+    keep_out_of_source(arguments)
     samples = open_source(arguments)
     source, images = samples.source, samples.images
     grouped = None if images is None else arguments.group_by is not None
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> Report:
     names = [str(index) for index in range(source.shape[0])] if images is None else images.names
     labels = [""] * len(names) if images is None else images.labels.tolist()
     study = run_study(source, design, names, labels, _fit_command(arguments))
-    with new_folder(arguments.output) as folder:
+    with new_folder(arguments.output, report="study") as folder:
         write_study(study, arguments.source.resolve().name, folder)
     return {
         **samples.summary(),

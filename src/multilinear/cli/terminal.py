@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +44,7 @@ class Table:
 
 def show(report: Report | Table, *, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(_strict(report), indent=2))
+        print(json.dumps(_strict(report), indent=2), flush=True)
         return
     facts = {"": report} if isinstance(report, Table) else report
     blocks = [
@@ -59,7 +60,31 @@ def show(report: Report | Table, *, as_json: bool) -> None:
         blocks.append([list(rows[0]), *([_cell(cell) for cell in row.values()] for row in rows)])
     text = "\n\n".join(_aligned(block) for block in blocks if block)
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def warn(line: str) -> None:
+    """Write to standard error. That nobody reads it is no reason to stop."""
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def standard_streams() -> Iterator[None]:
+    """Send what is meant for a closed or broken stream to the null device."""
+    # In this order each takes its own descriptor, which an output file would otherwise get.
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            null = os.open(os.devnull, os.O_RDWR)
+            setattr(sys, name, os.fdopen(null, "r+", errors="ignore", closefd=False))
+    try:
+        yield
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, and complain.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _aligned(rows: list[list[str]]) -> str:

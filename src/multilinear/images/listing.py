@@ -4,7 +4,8 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -58,17 +59,18 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
     if not root.exists():
         raise MultilinearError(f"{root} does not exist.")
     found = _walk(str(root), "", ()) if root.is_dir() else [(str(root), root.name)]
-    spelled = [(path, name, _composed(name)) for path, name in found]
+    decoded = ((path, _decoded(name)) for path, name in found)
+    spelled = [(path, name, _composed(name)) for path, name in decoded]
     # Two files whose names differ only in how accents are encoded must stay two.
     uses = Counter(composed for *_, composed in spelled)
     named = [(path, composed if uses[composed] == 1 else name) for path, name, composed in spelled]
     named.sort(key=lambda pair: natural_key(pair[1]))
-    globs = [_composed(glob).rstrip("/") for glob in exclude]
+    globs = [_composed(_decoded(glob)).rstrip("/") for glob in exclude]
     wanted = [pair for pair in named if not _is_hidden(pair[1]) and not _matches(pair[1], globs)]
     images = _only_images(wanted) if root.is_dir() else named
     if not images:
         raise MultilinearError(f"Found no images in {root}, among {len(named)} file(s).")
-    top = _composed(Path(os.path.abspath(root if root.is_dir() else root.parent)).name)
+    top = _decoded(Path(os.path.abspath(root if root.is_dir() else root.parent)).name)
     if pattern is None:
         files = [
             ImageFile(path, name, _composed(f"{top}/{name}".split("/")[-2]), {})
@@ -80,11 +82,35 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
     return Listing(files, [name for path, name in named if path not in kept])
 
 
+def would_list(root: Path, folders: Iterable[Path]) -> bool:
+    """Whether a listing of `root` would find images that were put in any of `folders`."""
+    reached, waiting = set(), [root]
+    while waiting:
+        if (top := Path(os.path.realpath(waiting.pop()))) not in reached:
+            reached.add(top)
+            # Even a link that leads nowhere, since the output may be what it leads to.
+            waiting += [
+                Path(entry)
+                for entry in (os.scandir(top) if top.is_dir() else ())
+                if (entry.is_symlink() or entry.is_dir()) and not _is_hidden(f"{entry.name}/")
+            ]
+    return any(
+        top in reached and not _is_hidden("/".join([*real.relative_to(top).parts, ""]))
+        for real in map(Path.resolve, folders)
+        for top in (real, *real.parents)
+    )
+
+
+def _decoded(name: str) -> str:
+    """A name from the system as UTF-8 in any locale. Other bytes are spelled out, to be saved."""
+    # What the locale cannot encode came from the program, and is text already.
+    with suppress(UnicodeEncodeError):
+        return os.fsencode(name).decode("utf-8", "backslashreplace")
+    return name
+
+
 def _composed(text: str) -> str:
-    if text.isascii():
-        return text
-    # Bytes that are not UTF-8 are spelled out, so that every name can be printed and saved.
-    return unicodedata.normalize("NFC", os.fsencode(text).decode("utf-8", "backslashreplace"))
+    return unicodedata.normalize("NFC", text)
 
 
 def _walk(folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -151,11 +177,11 @@ def labelled_by_pattern(images: list[tuple[str, str]], pattern: str) -> list[Ima
     import parse
 
     try:
-        parser = parse.compile(_composed(pattern))
+        parser = parse.compile(_composed(_decoded(pattern)))
         depth = len(PurePosixPath(pattern).parts)
         # Matching only as many trailing parts as the pattern has keeps slashes out of fields.
         ends = [os.path.abspath(path).split(os.sep)[-depth:] for path, _ in images]
-        matches = [parser.parse(_composed("/".join(end))) for end in ends]
+        matches = [parser.parse(_composed(_decoded("/".join(end)))) for end in ends]
     except (ValueError, KeyError, NotImplementedError) as error:
         raise MultilinearError(f"The pattern {pattern!r} is not valid: {error}.") from error
     if not parser.named_fields:

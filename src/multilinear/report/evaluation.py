@@ -15,7 +15,7 @@ COLUMNS, PER_PAGE = 6, 36
 
 def write_plots(evaluation: Evaluation, source: Source, path: Path) -> None:
     results = evaluation.results
-    with new_folder(path) as folder:
+    with new_folder(path, report="evaluate") as folder:
         plots = {"match-rank": match_rank_curves}
         if any(result.open_set for result in results.values()):
             plots["open-set"] = open_set_curves

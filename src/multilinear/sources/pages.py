@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from multilinear.algebra.types import Array
+from multilinear.errors import MultilinearError
 
 #: Touching one byte can map in this much around it.
 FAULT_AROUND = 1 << 21
@@ -13,11 +14,27 @@ FAULT_AROUND = 1 << 21
 READ_AROUND = 1 << 17
 
 
+def _owner(array: object) -> object:
+    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def require_whole(array: object) -> None:
+    """Refuse a memory map whose file has shrunk: it would give zeros, or kill the process."""
+    owner = _owner(array)
+    if isinstance(owner, np.memmap) and isinstance(mapping := owner.base, mmap.mmap):
+        require_size(owner.filename, mapping.size(), owner.offset + owner.nbytes)
+
+
+def require_size(name: object, size: int, needed: int) -> None:
+    if size < needed:
+        raise MultilinearError(f"{name or 'The source'} shrank while it was being read.")
+
+
 def shared_mapping(array: object) -> mmap.mmap | None:
     """The file mapping under `array`, if the file holds all that the array does."""
-    owner = array
-    while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
-        owner = owner.base
+    owner = _owner(array)
     # A copy-on-write map holds its changes nowhere else.
     shared = isinstance(owner, np.memmap) and owner.mode != "c"
     mapping = getattr(owner, "base", None)
@@ -62,6 +79,7 @@ def copy_sparingly(source: Array, target: Array, allowance: int) -> None:
             for pair in zip(*halves, strict=True):
                 copy_sparingly(*pair, allowance)
             return
+    require_whole(source)
     target[...] = source
     release_pages(source)
     release_pages(target)

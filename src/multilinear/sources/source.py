@@ -124,6 +124,7 @@ class Source:
 
             with own_cores():
                 read_ahead(*self.parts(blocking.whole), process)
+        pages.require_whole(self.array)
         self.journal.elements_read += prod(self.shape)
 
     def reduce(self, kernel: Kernel[Terms], blocking: Blocking) -> Sums:
@@ -207,6 +208,7 @@ class Source:
 
     def read(self, box: Tile) -> Array:
         """`array[box]`, in memory."""
+        pages.require_whole(self.array)
         if self.chosen is not None:
             return self._gather(self.array[(slice(None), *box[1:])], [self.chosen[box[0]]])
         view: Array = self.array[box]
@@ -235,7 +237,10 @@ class Source:
     def _scan_blocks(
         self, kernel: Kernel[Result], blocking: Blocking, consume: Callable[[Result], None]
     ) -> None:
-        read = self.array.__getitem__ if self.chosen is None else self.read
+        def read(tile: Tile) -> Array:
+            pages.require_whole(self.array)
+            return self.array[tile] if self.chosen is None else self.read(tile)
+
         if blocking.takes_whole(self.shape, self.memory):
             whole = (slice(None),) * len(self.shape)
             return consume(kernel(read(whole), whole))
@@ -244,6 +249,7 @@ class Source:
             return run_all(lambda tile: kernel(read(tile), tile), plan, consume, workers)
 
     def _gather(self, view: Array, positions: list[Array]) -> Array:
+        pages.require_whole(view)
         if self._is_over_budget(self.array):
             return pages.gather_sparingly(view, positions, self.memory // 16)
         return np.asarray(view[tuple(positions)])

@@ -1,5 +1,6 @@
 """Arrays that are read a chunk at a time: HDF5 datasets, Zarr arrays and the like."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from multilinear.algebra.tiles import shape_of, tiles
 from multilinear.algebra.types import Array, DType, Shape, Tile
 from multilinear.errors import MultilinearError
+from multilinear.sources.pages import require_size
 from multilinear.sources.progress import stage
 from multilinear.sources.source import SHORTEST_RUN, Reader, Source
 
@@ -74,9 +76,15 @@ class StoredSource(Source):
         if isinstance(self.array, np.ndarray):
             return Source(self.array, self.memory).read(box)
         try:
-            return as_declared(self.array[box], self.dtype)
+            part = as_declared(self.array[box], self.dtype)
         except (OSError, RuntimeError, EOFError) as error:
             raise MultilinearError(f"Cannot read a chunk of {self.array}: {error}.") from error
+        # HDF5 reads zeros past the end of a file.
+        file: Any = getattr(self.array, "file", None)
+        if file and file.driver == "sec2" and file.mode == "r":
+            size = os.fstat(file.id.get_vfd_handle()).st_size
+            require_size(file.filename, size, file.id.get_filesize())
+        return part
 
     def _runs(self) -> Shape:
         """For an array without chunks, the smallest boxes that are worth a read of their own."""

@@ -9,7 +9,7 @@ from typing import Any
 from multilinear.errors import FileFormatError
 from multilinear.images.collection import Preparation
 from multilinear.recognition.gallery import Gallery
-from multilinear.storage.atomic import transient
+from multilinear.storage.atomic import locked
 from multilinear.storage.model_file import Saved, load_model, save_model
 
 
@@ -32,11 +32,6 @@ def load_gallery(path: Path) -> Saved[Gallery[Any]]:
 
 @contextmanager
 def editing_gallery(path: Path) -> Iterator[Saved[Gallery[Any]]]:
-    """The gallery at `path`. Any other edit waits until the block ends."""
-    from filelock import FileLock
-
-    target = path.resolve(strict=True)
-    lock = target.with_name(f".{target.name}.lock")
-    # Removing it is safe while it is held: filelock starts again if the file that it won is gone.
-    with FileLock(lock), transient(lock):
+    """The gallery at `path`. Any other writer waits until the block ends."""
+    with locked(path.resolve(strict=True)):
         yield load_gallery(path)
