@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> Report:
 def _row(record: dict[str, object]) -> dict[str, object]:
     return {
         key.replace("_", " "): record[key]
-        for key in ("quality", "ranks", "psnr", "compression_ratio")
+        for key in ("quality", "ranks", "psnr", "peak", "compression_ratio")
     }
 
 

@@ -1,6 +1,7 @@
 """Input handling and saving, shared by every estimator."""
 
 import os
+from copy import copy
 from functools import cache
 from math import prod
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
@@ -51,6 +52,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     n_passes_: float
     preparation_: Preparation | None
     _solved: Model | None = None
+    #: The options of the latest fit, which `set_params` does not reach.
+    _fitted_options: dict[str, Any]
 
     def fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
         """Fit to `X`, of shape (n_samples, ...).
@@ -63,7 +66,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         """Write the fitted model to `path`, replacing any file there. `load` reads it back."""
         model, names = self.model_, getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names)
-        save_model(path, Saved(self.method_name, self._options(), model, self.preparation_, names))
+        options = self._saved_options()
+        save_model(path, Saved(self.method_name, options, model, self.preparation_, names))
 
     @classmethod
     def from_saved(cls, saved: Saved[Model]) -> Self:
@@ -72,7 +76,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             for name, value in saved.options.items()
         }
         estimator = cls(**options)
-        estimator._solved = saved.model
+        estimator._solved, estimator._fitted_options = saved.model, estimator._options()
         estimator._describe_samples(saved.model.sample_shape)
         estimator.preparation_ = saved.preparation
         if saved.feature_names is not None:
@@ -109,7 +113,10 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         """The parameters that shape the model; the budget and device belong to the machine."""
-        return {k: value for k, value in vars(self).items() if k in self._model_parameters()}
+        return {k: copy(value) for k, value in vars(self).items() if k in self._model_parameters()}
+
+    def _saved_options(self) -> dict[str, Any]:
+        return self._fitted_options
 
     @classmethod
     @cache
@@ -126,7 +133,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         self._describe_samples(source.shape[1:])
-        self.n_passes_ = source.passes
+        self._fitted_options, self.n_passes_ = self._options(), source.passes
         self.preparation_ = X.preparation if isinstance(X, ImageCollection) else None
 
     def _prepared(self, X: Samples) -> Samples:

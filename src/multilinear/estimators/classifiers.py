@@ -121,6 +121,10 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
         """The bases of the pixels, each factor and the people, which has a row per person."""
         return list(self.model_.matcher.bases)
 
+    def _saved_options(self) -> dict[str, Any]:
+        # It shapes no fit, and `identify` uses it as it stands.
+        return self._fitted_options | {"tolerance": self.tolerance}
+
 
 class SubspaceClassifier(_Classifier[SubspaceMatcher]):
     """One subspace per class, for digits and objects. The class with the least residual wins.

@@ -13,7 +13,13 @@ from multilinear.algebra.types import Array, Shape
 from multilinear.estimators.base import Invertible, Samples
 from multilinear.estimators.incremental import Incremental
 from multilinear.estimators.modewise import Modewise
-from multilinear.models.csa import CSAModel, csa_from_moments, fit_csa, reduces_one_mode
+from multilinear.models.csa import (
+    CSAModel,
+    check_options,
+    csa_from_moments,
+    fit_csa,
+    reduces_one_mode,
+)
 from multilinear.models.mpca import MPCAModel, fit_mpca
 from multilinear.solvers.batches import Batches
 from multilinear.solvers.moments import WIDEST_SCATTER, Moments
@@ -49,7 +55,7 @@ class _Concurrent(Modewise[Model], Invertible[Model]):
 
     @property
     def compression_ratio_(self) -> float:
-        """Numbers in the training data, over numbers in its cores and the factors."""
+        """Numbers in the training data, over numbers in its cores, the factors and any mean."""
         return self.model_.compression_ratio
 
     @property
@@ -132,6 +138,9 @@ class CSA(Incremental[CSAModel], _Concurrent[CSAModel]):
 
     def _solve_moments(self, moments: Moments) -> CSAModel:
         return csa_from_moments(moments, **self._options())
+
+    def _check_options(self, shape: Shape) -> None:
+        check_options(shape, **self._options())
 
     def _no_batches(self, shape: Shape) -> Batches:
         (mode,) = check_ranks(() if self.ranks is None else self.ranks, shape[1:])

@@ -1,17 +1,18 @@
 """Discriminant analysis, of whole samples and mode by mode."""
 
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
-from multilinear.algebra.ranks import RankRequest
+from multilinear.algebra.ranks import RankRequest, check_count
 from multilinear.algebra.types import DOUBLE, Array, Shape
 from multilinear.estimators.base import Samples, Supervised
 from multilinear.estimators.linear import Linear
 from multilinear.estimators.modewise import Modewise
-from multilinear.models.lda import LDAModel, Shrinkage, fit_lda, lda_from_moments
+from multilinear.models.lda import LDAModel, Shrinkage, check_shrinkage, fit_lda, lda_from_moments
 from multilinear.models.mlda import MLDAModel, fit_mlda
 from multilinear.models.reducer import BlockFunction
 from multilinear.solvers.moments import Moments, suits_moments
@@ -100,6 +101,10 @@ class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ign
 
     def _solve(self, source: Source, labels: Array | None) -> LDAModel:
         return fit_lda(source, np.asarray(labels), **self._options())
+
+    def _check_options(self, shape: Shape) -> None:
+        check_count(self.n_components, prod(shape), "the number of features")
+        check_shrinkage(self.shrinkage)
 
     def _solve_moments(self, moments: Moments) -> LDAModel:
         return lda_from_moments(moments, **self._options())

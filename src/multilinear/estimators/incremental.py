@@ -1,5 +1,6 @@
 """`partial_fit`, for the estimators where it gives exactly what `fit` gives."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Self
 
@@ -23,6 +24,10 @@ class Incremental(Transformer[Reducing]):
         """An empty record for a collection of `shape`."""
         raise NotImplementedError
 
+    def _check_options(self, shape: Shape) -> None:
+        """Refuse options that no further samples of `shape` could make right."""
+        raise NotImplementedError
+
     def _solve_moments(self, moments: Moments) -> Reducing:
         raise NotImplementedError
 
@@ -37,7 +42,14 @@ class Incremental(Transformer[Reducing]):
     def _add_batch(self, X: Samples, y: ArrayLike | None) -> Self:
         started = self.__sklearn_is_fitted__()
         source = self._new_samples(X) if started else self._as_source(X)
-        batches = self._batches or self._no_batches(source.shape)
+        self._check_options(source.shape[1:])
+        needed = self._no_batches(source.shape)
+        batches = self._batches or needed
+        if needed.axes not in ((), batches.axes):
+            raise MultilinearError(
+                "The earlier batches were recorded for other parameters, and cannot serve these. "
+                "Set those back, or give every batch to a new estimator."
+            )
         if started and self._batches is None:
             moments = self._fitted_moments()
             if moments is None:
@@ -49,15 +61,16 @@ class Incremental(Transformer[Reducing]):
         batches = batches.with_batch(source, self._labels(X, y, source))
         if not started:
             self._describe_input(X, source)
-        self._batches, self._solved = batches, None
+        self._batches, self._solved, self._fitted_options = batches, None, self._options()
         return self
 
     def _solve_pending(self) -> Reducing:
         if self._batches is None:
             return super()._solve_pending()
+        as_fitted: Self = copy(self).set_params(**self._fitted_options)
         if self._batches.moments is not None:
-            return self._solve_moments(self._batches.moments)
-        return self._solve(*self._batches.gathered(parse_memory(self.memory)))
+            return as_fitted._solve_moments(self._batches.moments)
+        return as_fitted._solve(*self._batches.gathered(parse_memory(self.memory)))
 
     def _fit(self, X: Samples, y: ArrayLike | None) -> Self:
         source = self._as_source(X)

@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.algebra.types import Array
+from multilinear.algebra.types import Array, Shape
 from multilinear.estimators.base import Invertible, Samples
 from multilinear.estimators.linear import Linear
-from multilinear.models.pca import PCAModel, fit_pca, pca_from_moments
+from multilinear.models.pca import PCAModel, check_batch_options, fit_pca, pca_from_moments
 from multilinear.solvers.moments import Moments
 from multilinear.sources.source import Source
 from multilinear.storage.arrays import delivered
@@ -93,11 +93,14 @@ class PCA(Linear[PCAModel], Invertible[PCAModel]):
 
     @property
     def compression_ratio_(self) -> float:
-        """Numbers in the training data, over numbers in its features and the components."""
+        """Numbers in the training data, over numbers in its features, the components and mean."""
         return self.model_.compression_ratio
 
     def _solve(self, source: Source, labels: Array | None) -> PCAModel:
         return fit_pca(source, **self._options())
+
+    def _check_options(self, shape: Shape) -> None:
+        check_batch_options(shape, self.n_components, self.max_error)
 
     def _solve_moments(self, moments: Moments) -> PCAModel:
         return pca_from_moments(moments, **self._options())

@@ -115,6 +115,9 @@ class Recognizer(ClassifierMixin, Supervised[Gallery[Any]]):  # type: ignore[mis
         """False where the gallery is too small, and the threshold errs toward refusing."""
         return self.model_.calibration.calibrated
 
+    def _saved_options(self) -> dict[str, Any]:
+        return self.model_.options
+
     def _roster(
         self,
         method: str,

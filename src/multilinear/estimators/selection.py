@@ -1,11 +1,13 @@
 """Supervised choice among a transformer's outputs."""
 
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
+from multilinear.algebra.ranks import check_count
 from multilinear.algebra.types import Array, Shape
 from multilinear.estimators.base import Invertible, Samples, Supervised
 from multilinear.estimators.incremental import Incremental
@@ -73,6 +75,9 @@ class SelectComponents(
     def scores_(self) -> Array:
         """Between-class over within-class sum of squares, for every input feature."""
         return self.model_.scores
+
+    def _check_options(self, shape: Shape) -> None:
+        check_count(self.n_components, prod(shape), "the number of features")
 
     def _solve_moments(self, moments: Moments) -> SelectionModel:
         return select_from_moments(moments, **self._options())

@@ -57,7 +57,7 @@ class CSAModel(ModewiseModel):
     def compression_ratio(self) -> float:
         count = self.quality.n_samples
         stored = count * self.n_features + sum(factor.size for factor in self.by_axis.values())
-        return self.quality.n_elements / stored
+        return self.quality.n_elements / (stored + (0 if self.mean is None else self.mean.size))
 
     def precision(self, stored: DType) -> DType:
         return DOUBLE if self.always_double else super().precision(stored)
@@ -130,6 +130,25 @@ def fit_csa(
             fit = sweep({mode + 1: rank for mode, rank in by_mode.items()})
         quality = Quality.of(surveyed, fit.squared_error)
     return _model(sample_shape, fit, data.mean, quality, needs_double(max_error))
+
+
+def check_options(
+    shape: Shape,
+    *,
+    ranks: RankRequest | None,
+    max_error: float | None,
+    init: str,
+    stop: Literal["objective", "similarity"],
+    tol: float | None,
+    max_iter: int,
+    **_: Any,
+) -> dict[int, int] | None:
+    """Refuse bad options for samples of `shape`, and give the rank of each reduced mode."""
+    check_max_error(max_error, ranks)
+    stop_rule(stop, tol, max_iter)
+    if init not in ("auto", "identity"):
+        raise MultilinearError(f"init must be 'auto' or 'identity', not {init!r}.")
+    return None if ranks is None else check_ranks(ranks, shape)
 
 
 def reduces_one_mode(ranks: RankRequest | None) -> bool:

@@ -74,7 +74,7 @@ class LDAModel(LinearModel):
 
     def summary(self) -> dict[str, Any]:
         count = int(self.counts.sum())
-        stored = (count + self.mean.size) * self.n_components
+        stored = (count + self.mean.size) * self.n_components + self.mean.size
         return {
             "n_samples": count,
             "sample_shape": self.sample_shape,
@@ -84,7 +84,7 @@ class LDAModel(LinearModel):
             "iterations": 1,
             "history": [],
             # Discriminants reconstruct nothing, so there is no error to give.
-            **dict.fromkeys(("relative_error", "rmse", "rms_sample_error", "psnr")),
+            **dict.fromkeys(("relative_error", "rmse", "rms_sample_error", "psnr", "peak")),
             "compression_ratio": count * self.mean.size / stored,
         }
 

@@ -1,6 +1,6 @@
 """Principal components of whole, centred samples: eigenfaces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from numbers import Integral, Real
 from typing import Any
@@ -19,7 +19,7 @@ from multilinear.solvers.data import Data, sample_axes
 from multilinear.solvers.moments import Moments
 from multilinear.solvers.rank_table import error_budget
 from multilinear.solvers.spectrum import Keep, Spectrum, leading, require_room, spectrum_of_gram
-from multilinear.solvers.survey import needs_double, survey
+from multilinear.solvers.survey import Extent, needs_double, survey
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.blocks import Blocking
 from multilinear.sources.progress import stage
@@ -36,12 +36,15 @@ class PCAModel(LinearModel):
     scales: Array
     quality: Quality
     always_double: bool
+    #: Of the training data, where `partial_fit` can go on from this model.
+    extent: Extent | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_consistent(self.variances.shape == self.scales.shape == self.directions.shape[1:])
         require_consistent(self.variances.min() >= 0 and self.scales.min() > 0)
-        if self.n_features >= self.mean.size:
+        require_consistent(self.extent is None or self.extent.peak == self.quality.full_range)
+        if self.is_whole:
             # partial_fit goes on from these, and no data that it accepts gives larger ones.
             require_consistent(self.variances.max() < 1e160 and np.abs(self.mean).max() < 1e80)
             require_consistent(-2 < self.directions.min() <= self.directions.max() < 2)
@@ -51,8 +54,13 @@ class PCAModel(LinearModel):
         return len(self.variances)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether no component was dropped."""
+        return self.n_features >= self.mean.size
+
+    @property
     def compression_ratio(self) -> float:
-        stored = self.quality.n_samples * self.n_features + self.directions.size
+        stored = self.quality.n_samples * self.n_features + self.directions.size + self.mean.size
         return self.quality.n_elements / stored
 
     @property
@@ -91,13 +99,13 @@ class PCAModel(LinearModel):
         }
 
     def moments(self) -> Moments | None:
-        """The training data's moments, if no component was dropped."""
-        if self.n_features < self.mean.size:
+        """The training data's moments, if the model has kept them."""
+        if self.extent is None or not self.is_whole:
             return None
         count, axes = self.quality.n_samples, sample_axes((1, *self.sample_shape))
         scatter = (self.directions * (self.variances * (count - 1))) @ self.directions.T
-        counts, span = np.array([count]), self.quality.full_range
-        return Moments(np.zeros(1, int), counts, self.mean[None], scatter, axes, 0.0, span)
+        classes, counts = np.zeros(1, int), np.array([count])
+        return Moments(classes, counts, self.mean[None], scatter, axes, self.extent)
 
 
 def fit_pca(
@@ -122,29 +130,42 @@ def fit_pca(
             is_whole = len(found.values) >= min(len(found.vectors), data.shape[0] - 1)
             lost = 0.0 if is_whole else _residual(data, found.vectors)
         mean = np.asarray(data.mean)
-        return _model(found, mean, Quality.of(surveyed, lost), whiten, max_error, source.dtype)
+        model = _model(found, mean, Quality.of(surveyed, lost), whiten, max_error, source.dtype)
+        return replace(model, extent=surveyed.extent()) if model.is_whole else model
+
+
+def check_batch_options(shape: Shape, n_components: float | None, max_error: float | None) -> None:
+    """Refuse what no number of samples of `shape` would give through their moments."""
+    check_max_error(max_error, n_components)
+    if not _is_share(n_components):
+        why = f"given samples of shape {shape}, or a share of the variance under 1"
+        check_count(n_components, prod(shape), why)
+    if max_error is not None and max_error < 1e-6:
+        raise MultilinearError(
+            f"The scatter matrix that partial_fit keeps cannot resolve an error of {max_error:g}. "
+            "Ask for 1e-6 or more, or use fit, which also takes a memory map."
+        )
 
 
 def pca_from_moments(
     moments: Moments, *, n_components: float | None, max_error: float | None, whiten: bool
 ) -> PCAModel:
     keep = _request((moments.n_samples, *moments.sample_shape), n_components, max_error)
-    if max_error is not None and max_error < 1e-6:
-        raise MultilinearError(
-            f"The scatter matrix that partial_fit keeps cannot resolve an error of {max_error:g}. "
-            "Ask for 1e-6 or more, or use fit, which also takes a memory map."
-        )
     if max_error is not None:
         keep = _within(max_error, moments.uncentred_energy, float(moments.scatter.trace()))
     found = spectrum_of_gram(moments.scatter, keep)
     quality = Quality.of_moments(moments, found.discarded)
-    return _model(found, moments.means[0], quality, whiten, max_error, SINGLE)
+    model = _model(found, moments.means[0], quality, whiten, max_error, SINGLE)
+    return replace(model, extent=moments.extent) if model.is_whole else model
+
+
+def _is_share(count: object) -> bool:
+    return isinstance(count, Real) and not isinstance(count, Integral) and 0 < float(count) < 1
 
 
 def _request(shape: Shape, n_components: float | None, max_error: float | None) -> Keep:
     check_max_error(max_error, n_components)
-    is_share = isinstance(n_components, Real) and not isinstance(n_components, Integral)
-    if is_share and n_components is not None and 0 < n_components < 1:
+    if n_components is not None and _is_share(n_components):
         return Keep(lose_share=1 - n_components)
     limit = min(shape[0], prod(shape[1:]))
     why = f"given {shape[0]} sample(s) of shape {shape[1:]}, or a share of the variance under 1"

@@ -17,7 +17,7 @@ class Quality:
     energy: float
     n_samples: int
     n_elements: int
-    #: 255 or 65535 for 8- and 16-bit data; otherwise the maximum minus the minimum.
+    #: The peak that PSNR refers to; see `Survey.peak`.
     full_range: float
 
     def __post_init__(self) -> None:
@@ -36,7 +36,7 @@ class Quality:
 
     @classmethod
     def of_moments(cls, moments: Moments, squared_error: float) -> "Quality":
-        count, span = moments.n_samples, moments.high - moments.low
+        count, span = moments.n_samples, moments.extent.peak
         elements = count * prod(moments.sample_shape)
         return cls(squared_error, moments.uncentred_energy, count, elements, span)
 
@@ -63,4 +63,5 @@ class Quality:
             "rmse": self.rmse,
             "rms_sample_error": self.rms_sample_error,
             "psnr": self.psnr,
+            "peak": self.full_range,
         }

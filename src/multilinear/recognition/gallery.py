@@ -126,6 +126,11 @@ class Gallery(Generic[SomeMatcher]):
     def __post_init__(self) -> None:
         require_consistent(self.method in METHODS)
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The `Recognizer` parameters that give this gallery."""
+        return {"method": self.method, "false_accept_rate": self.calibration.false_accept_rate}
+
     def identify(self, source: Source) -> list[Match]:
         check_samples(source.shape, self.sample_shape)
         method, found = METHODS[self.method], []

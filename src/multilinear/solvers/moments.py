@@ -9,7 +9,7 @@ from multilinear.algebra import kernels
 from multilinear.algebra.backend import namespace, to_host
 from multilinear.algebra.types import DOUBLE, Array, Shape, Tile
 from multilinear.solvers.data import Data, sample_axes
-from multilinear.solvers.survey import Survey, class_means
+from multilinear.solvers.survey import Extent, Survey, class_means
 from multilinear.solvers.unfolding import Unfolding
 from multilinear.sources.blocks import Blocking
 from multilinear.sources.progress import stage
@@ -34,8 +34,8 @@ class Moments:
     #: Over `axes` of the data. With no axes, one sum of squares per element of a sample.
     scatter: Array
     axes: Shape
-    low: float
-    high: float
+    #: Exact only without labels: the supervised methods report no PSNR.
+    extent: Extent
 
     @property
     def n_samples(self) -> int:
@@ -76,8 +76,7 @@ class Moments:
         means[theirs] += weighted(gaps, share**2)
         counts[theirs] += other.counts
         scatter = self.scatter + other.scatter + self.scatter_of(weighted(gaps, before * share))
-        low, high = min(self.low, other.low), max(self.high, other.high)
-        return Moments(classes, counts, means, scatter, self.axes, low, high)
+        return Moments(classes, counts, means, scatter, self.axes, self.extent + other.extent)
 
 
 def weighted(samples: Array, weights: Array) -> Array:
@@ -94,6 +93,7 @@ def within_classes(data: Data, groups: Array) -> tuple[Data, Array]:
 
 def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Moments:
     """The moments of uncentred data. Without labels, all samples are of one class."""
+    extent = surveyed.extent(exact=labels is None)
     if labels is None:
         labels = np.zeros(surveyed.data.shape[0], int)
     classes, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
@@ -109,4 +109,4 @@ def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Mome
             scatter = Unfolding(within, axes).gram()[0]
         else:
             scatter = within.source.reduce(squares, Blocking(sample_axes(within.shape)))[0]
-    return Moments(classes, counts, means, scatter, axes, surveyed.span.low, surveyed.span.high)
+    return Moments(classes, counts, means, scatter, axes, extent)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite, prod
+from typing import Any, Literal
 
 import numpy as np
 
 from multilinear.algebra import kernels
 from multilinear.algebra.backend import namespace, take, to_host
 from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Tile
-from multilinear.errors import MultilinearError
+from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.solvers.data import Data
 from multilinear.sources.blocks import Blocking, Patch, Span, Terms
 from multilinear.sources.progress import stage
@@ -25,6 +26,33 @@ GLANCE = 20_000
 
 
 @dataclass(frozen=True)
+class Extent:
+    """What decides the peak of some samples, in a form that merges exactly."""
+
+    span: Span
+    #: "float64" stands for every dtype that cannot be joined into pixels.
+    dtype: Literal["bool", "uint8", "uint16", "float64"]
+
+    def __post_init__(self) -> None:
+        most = SAFE_MAGNITUDES[DOUBLE][1]
+        least, most = (-most, most) if self.dtype == "float64" else (0, 65535)
+        if not least <= self.span.low <= self.span.high <= most:
+            raise FileFormatError("its least and greatest values are out of range")
+
+    @classmethod
+    def of(cls, span: Span, dtype: DType) -> "Extent":
+        name: Any = dtype.name if _is_pixels(dtype) or dtype.kind == "b" else "float64"
+        return cls(span, name)
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent.of(self.span + other.span, np.result_type(self.dtype, other.dtype))
+
+    @property
+    def peak(self) -> float:
+        return peak_of(self.span, np.dtype(self.dtype))
+
+
+@dataclass(frozen=True)
 class Survey:
     """Data that is known to be finite."""
 
@@ -34,23 +62,26 @@ class Survey:
 
     @cached_property
     def span(self) -> Span:
-        """The least and the greatest value, or the dtype's where they need all of its bits."""
-        if self.measured_span is not None:
-            return self.measured_span
-        source = self.data.source
-        full = Span(0.0, float(np.iinfo(source.dtype).max))
-        # The first few samples settle it for ordinary pictures, which spares a pass.
-        first = np.arange(min(source.shape[0], 1 + GLANCE // prod(source.shape[1:])))
-        for part in (source.subset(first), source)[len(first) == source.shape[0] :]:
-            span = _scan(part, extremes=True, center=False)[0]
-            if peak_of(span, source.dtype) == full.high:
-                return full
-        return span
+        """The least and the greatest value. For pixels, it costs a pass."""
+        return self.measured_span or _scan(self.data.source, extremes=True, center=False)[0]
 
-    @property
+    def extent(self, *, exact: bool = True) -> Extent:
+        """Unless `exact`, pixels are taken to fill their dtype, which spares a pass."""
+        dtype = self.data.source.dtype
+        is_guess = self.measured_span is None and not exact
+        return Extent.of(Span(0.0, float(np.iinfo(dtype).max)) if is_guess else self.span, dtype)
+
+    @cached_property
     def peak(self) -> float:
         """What PSNR refers to."""
-        return peak_of(self.span, self.data.source.dtype)
+        source = self.data.source
+        count = 1 + GLANCE // prod(source.shape[1:])
+        # The first few samples settle it for ordinary pictures, which spares a pass.
+        if self.measured_span is None and count < source.shape[0]:
+            first = _scan(source.subset(np.arange(count)), extremes=True, center=False)[0]
+            if (peak := peak_of(first, source.dtype)) == np.iinfo(source.dtype).max:
+                return peak
+        return peak_of(self.span, source.dtype)
 
     @property
     def uncentred_energy(self) -> float:

@@ -19,8 +19,7 @@ def save_gallery(
     preparation: Preparation | None,
     feature_names: list[str] | None = None,
 ) -> None:
-    options = {"method": gallery.method, "false_accept_rate": gallery.calibration.false_accept_rate}
-    save_model(path, Saved("gallery", options, gallery, preparation, feature_names))
+    save_model(path, Saved("gallery", gallery.options, gallery, preparation, feature_names))
 
 
 def load_gallery(path: Path) -> Saved[Gallery[Any]]:

@@ -102,7 +102,8 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
     picked = np.unique(np.linspace(0, source.shape[0] - 1, SHOWN).astype(int))
     few = source.subset(picked)
     originals = few.to_array()
-    black = 0.0 if source.dtype.kind == "u" else float(originals.min())
+    # The peak is the length of the scale, which starts at zero only if the values lie on that.
+    black = 0.0 if 0 <= originals.min() <= originals.max() <= span else float(originals.min())
 
     def restored(fitted: CSAModel, count: int = SHOWN) -> Iterator[Array]:
         for sample in originals[:count]:

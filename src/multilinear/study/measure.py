@@ -83,7 +83,7 @@ def _figures(quality: Quality, ratio: float) -> dict[str, float]:
     figures = quality.summary()
     return {
         "compression_ratio": ratio,
-        **{k: figures[k] for k in ("relative_error", "rms_sample_error", "psnr")},
+        **{k: figures[k] for k in ("relative_error", "rms_sample_error", "psnr", "peak")},
     }
 
 
@@ -127,7 +127,7 @@ def _errors(study: Study, data: Data) -> Rows:
         for name, rival in others.items():
             if count := rival.components_within(numbers[rung]):
                 unseen = None if rival.held_out_errors is None else rival.held_out_errors[count]
-                add(name, rung, str(count), count * rival.numbers_each, rival.errors[count], unseen)
+                add(name, rung, str(count), rival.numbers(count), rival.errors[count], unseen)
     return rows
 
 

@@ -27,9 +27,14 @@ class Rival:
     #: At index k, the summed squared error with k components.
     errors: Array
     held_out_errors: Array | None
+    #: The numbers in the mean sample, which is stored once.
+    mean_numbers: int = 0
+
+    def numbers(self, components: int) -> int:
+        return components * self.numbers_each + self.mean_numbers
 
     def components_within(self, numbers: int) -> int:
-        return min(numbers // self.numbers_each, len(self.errors) - 1)
+        return min(max(0, numbers - self.mean_numbers) // self.numbers_each, len(self.errors) - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +73,8 @@ def pca(centred: Data, split: Split | None, most_numbers: int) -> Rival:
         held_out = _remaining(
             shifted.diagonal()[split.test].sum(), np.square(along).sum(axis=0), most
         )
-    return Rival(
-        count + size, _remaining(float(gram.trace()), eigen.all_eigenpairs(gram)[0], most), held_out
-    )
+    errors = _remaining(float(gram.trace()), eigen.all_eigenpairs(gram)[0], most)
+    return Rival(count + size, errors, held_out, size)
 
 
 def two_d_pca(centred: Data, split: Split | None) -> Rival:
@@ -88,7 +92,9 @@ def _along(
         basis = leading(Unfolding(train, axes), Keep(most), SUBSPACE).vectors
         gram, energy = Unfolding(test, axes).gram(basis)
         held_out = _remaining(energy, gram.diagonal(), most)
-    return Rival(each, _remaining(found.energy, found.values, most), held_out)
+    return Rival(
+        each, _remaining(found.energy, found.values, most), held_out, prod(centred.shape[1:])
+    )
 
 
 def per_image_svd(source: Source, design: Design, split: Split | None) -> Rival:
