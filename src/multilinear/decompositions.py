@@ -27,6 +27,7 @@ from multilinear.solvers.survey import survey
 from multilinear.solvers.sweep import stop_rule
 from multilinear.solvers.tucker import tucker_at_ranks, tucker_within
 from multilinear.sources.blocks import Blocking
+from multilinear.sources.masks import keeping_mask
 from multilinear.sources.memory import require_memory
 from multilinear.sources.opening import array_source
 from multilinear.sources.source import Source
@@ -177,6 +178,7 @@ def tucker(
     max_iter : int, optional
         The most sweeps: 100, or 1000 with a mask.
     """
+    x = keeping_mask(x)
     if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
         observed = ~np.ma.getmaskarray(x)
         mask, x = observed if mask is None else observed & np.asarray(mask, bool), np.asarray(x)

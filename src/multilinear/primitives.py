@@ -11,6 +11,7 @@ from multilinear.algebra.kernels import project, working_dtype
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
 from multilinear.solvers.data import Data
+from multilinear.sources.masks import is_masked_array, keeping_mask, refuse_masks
 from multilinear.sources.source import Source
 
 THREADS_PAY_FROM = 2_000_000
@@ -24,17 +25,29 @@ def _checked_mode(mode: int, order: int) -> int:
     return int(mode) % order
 
 
+def _plain(x: ArrayLike) -> Array:
+    if type(x) is not np.ndarray:
+        refuse_masks(x)
+    return np.asarray(x)
+
+
+def _plain_or_masked(x: ArrayLike) -> Array:
+    array: Array = x if type(x) is np.ndarray else keeping_mask(x)
+    return array if is_masked_array(array) else _plain(array)
+
+
 def unfold(x: ArrayLike, mode: int) -> Array:
     """The matrix whose columns are the mode-`mode` fibres of `x`, in C order.
 
-    Its shape is (x.shape[mode], product of the other lengths).
+    Its shape is (x.shape[mode], product of the other lengths). A masked array keeps its mask.
     """
-    tensor = np.asarray(x)
+    tensor = _plain_or_masked(x)
     moved = np.moveaxis(tensor, _checked_mode(mode, tensor.ndim), 0)
     shape = (len(moved), prod(moved.shape[1:]))
     if (
         moved.nbytes < THREADS_PAY_FROM
         or moved.flags.c_contiguous
+        or is_masked_array(moved)
         or moved.ndim < 3
         or mode % moved.ndim == moved.ndim - 1
     ):
@@ -43,8 +56,8 @@ def unfold(x: ArrayLike, mode: int) -> Array:
 
 
 def fold(matrix: ArrayLike, mode: int, shape: Sequence[int]) -> Array:
-    """The tensor of `shape` whose mode-`mode` unfolding is `matrix`."""
-    flat = np.asarray(matrix)
+    """The tensor of `shape` whose mode-`mode` unfolding is `matrix`, with any mask."""
+    flat = _plain_or_masked(matrix)
     mode = _checked_mode(mode, len(shape))
     others = [length for axis, length in enumerate(shape) if axis != mode]
     expected = (shape[mode], prod(others))
@@ -61,7 +74,7 @@ def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
 
     Integers are multiplied as floats, so 8-bit data cannot wrap around.
     """
-    tensor, operator = np.asarray(x), np.asarray(matrix)
+    tensor, operator = _plain(x), _plain(matrix)
     mode = _checked_mode(mode, tensor.ndim)
     if operator.ndim != 2 or operator.shape[1] != tensor.shape[mode]:
         raise MultilinearError(

@@ -24,6 +24,7 @@ from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, Preparation, source_of
 from multilinear.models.reducer import Reducer, check_collection, check_samples
+from multilinear.sources.masks import refuse_masks
 from multilinear.sources.opening import is_foreign
 from multilinear.sources.source import Mapped, Source
 from multilinear.storage.arrays import Destination, delivered
@@ -158,6 +159,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         # scikit-learn's check words the refusals that its users know, but loads lazy input whole.
         is_good = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size
         if not (is_good or isinstance(X, ImageCollection) or is_foreign(X)):
+            refuse_masks(X)
             X = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=self)
         source = source_of(X, self.memory, self.device)
         check_collection(source.shape, "The array")
@@ -170,6 +172,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         if y is None and not isinstance(X, ImageCollection):
             name = type(self).__name__
             raise MultilinearError(f"{name} requires y to be passed, but the target y is None.")
+        refuse_masks(y, "y")
         y = X.class_labels() if y is None else np.asarray(to_host(y)) if is_foreign(y) else y  # type: ignore[union-attr]
         if isinstance(y, np.ndarray) and y.dtype.kind in "ST":
             y = np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.array(y.tolist())

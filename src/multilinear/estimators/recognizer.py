@@ -17,6 +17,7 @@ from multilinear.recognition.evaluation import FACE_METHODS, Evaluation, evaluat
 from multilinear.recognition.gallery import Gallery, Roster, fit_gallery, roster_for
 from multilinear.recognition.matches import Match
 from multilinear.recognition.splits import Split
+from multilinear.sources.masks import refuse_masks
 from multilinear.sources.source import Source
 
 Conditions = Mapping[str, ArrayLike]
@@ -29,6 +30,8 @@ def names_and_conditions(
     images = X if isinstance(X, ImageCollection) else None
     if conditions is None:
         conditions = images.conditions if images else {}
+    for name, values in conditions.items():
+        refuse_masks(values, f"The condition {name}")
     return images.names if images else None, {k: np.asarray(v) for k, v in conditions.items()}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from multilinear.algebra.backend import to_host
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
+from multilinear.sources.masks import refuse_masks
 from multilinear.sources.memory import DEFAULT_MEMORY
 from multilinear.sources.pages import shared_mapping
 from multilinear.sources.source import Source
@@ -72,10 +73,10 @@ def on_device(source: Source, device: Any) -> Source:
 def _wrapped(data: Any, memory: int) -> Source:
     if type(data) is np.ndarray and data.nbytes <= memory // 4:
         return Source(data, memory)
+    refuse_masks(data)
     if _is_from(data, "dask.array", "Array"):
         from multilinear.sources.cluster import dask_source
 
-        _refuse_masks(data._meta, even_empty=True)
         return dask_source(data, memory)
     if _is_on_device(data):
         from multilinear.sources.device import DeviceSource
@@ -85,18 +86,12 @@ def _wrapped(data: Any, memory: int) -> Source:
         data = mapped
     if _is_stored(data):
         return StoredSource(data, memory)
-    _refuse_masks(data)
     array = np.asarray(data)
     # In a file whose samples are interleaved, any few samples touch every page.
     is_interleaved = array.ndim > 1 and abs(array.strides[0]) < max(map(abs, array.strides))
     if is_interleaved and array.nbytes > memory // 4 and shared_mapping(array) is not None:
         return StoredSource(array, memory)
     return Source(array, memory)
-
-
-def _refuse_masks(data: object, *, even_empty: bool = False) -> None:
-    if _is_from(data, "numpy.ma", "MaskedArray") and (even_empty or np.ma.is_masked(data)):
-        raise MultilinearError("The array has masked entries. Fill them, or pass them as a mask.")
 
 
 def _mapped_dataset(dataset: Any) -> Array | None:
