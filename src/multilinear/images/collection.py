@@ -26,7 +26,7 @@ from multilinear.images.listing import (
     list_images,
     suggest_pattern,
 )
-from multilinear.images.stack import FormStack, Request, Stack, decode, decode_by_form
+from multilinear.images.stack import FormStack, Request, Stack, Whole, decode, decode_by_form
 from multilinear.sources.memory import parse_memory
 from multilinear.sources.opening import array_source, on_device
 from multilinear.sources.source import Source
@@ -60,6 +60,7 @@ class ImageCollection:
         passed_over: Sequence[str] = (),
     ) -> None:
         self._listed, self._request, self._pattern = list(files), request, pattern
+        self._whole = Whole(self._listed, request)
         self._grouping: Grouping | None = None
         #: The indices into the decoded stack that belong to this collection; None means all.
         self._chosen: Array | None = None
@@ -70,7 +71,8 @@ class ImageCollection:
 
     @cached_property
     def _stack(self) -> Stack:
-        return decode(self._listed, self._request, self.memory, self._n_views)
+        request = self._whole.request_for(self._listed)
+        return decode(self._listed, request, self.memory, self._n_views)
 
     @property
     def _is_decoded(self) -> bool:

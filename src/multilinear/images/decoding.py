@@ -2,8 +2,8 @@
 
 import io
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,13 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from multilinear.algebra.types import Array
 from multilinear.errors import UnreadableImageError
 from multilinear.images import netpbm
-from multilinear.images.faithful import in_plain_mode, picture_pages, refuse_silent_loss
+from multilinear.images.faithful import (
+    has_colour,
+    has_sixteen_bits,
+    in_plain_mode,
+    picture_pages,
+    refuse_silent_loss,
+)
 from multilinear.images.form import MOST_PIXELS, Depth, Form, require_few_pixels, to_depth
 from multilinear.images.listing import ImageFile as Listed
 
@@ -71,6 +77,21 @@ class ImageReader:
         """The pictures in a TIFF file."""
         with _naming(path):
             return picture_pages(self._open_paged(path))
+
+    def widest(self, files: Sequence[Listed]) -> tuple[bool, bool]:
+        """Whether any of `files` has colour, and any has 16 bits, going by their headers."""
+        colour = deep = False
+        for file in files:
+            # A damaged file is reported to whoever asks for its pixels.
+            with suppress(UnreadableImageError), _naming(file.place), ExitStack() as opened:
+                if file.page is None:
+                    image = opened.enter_context(Image.open(file.path, formats=FORMATS))
+                    picture_pages(image)
+                else:
+                    (image := self._open_paged(file.path)).seek(file.page)
+                deep = deep or has_sixteen_bits(image)
+                colour = colour or (not self._grey and has_colour(image))
+        return colour, deep
 
     def read(self, file: Listed) -> Decoded:
         with _naming(file.place):

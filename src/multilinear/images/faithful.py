@@ -66,10 +66,23 @@ def in_plain_mode(image: Image.Image) -> Image.Image:
         return image
     if mode == "CMYK" and image.info.get("icc_profile"):
         return _by_its_profile(image)
-    grey = mode in ("1", "L", "LA") or (mode in ("P", "PA") and _uses_only_greys(image))
+    plain = "RGB" if has_colour(image) else "L"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L" if grey else "RGB")
+    return image.convert(plain)
+
+
+def has_sixteen_bits(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG"))
+
+
+def has_colour(image: Image.Image) -> bool:
+    """Only a palette with colours in it makes this look at the pixels."""
+    if image.mode not in ("P", "PA"):
+        return Image.getmodebase(image.mode) != "L"
+    swatch = Image.frombytes("P", (256, 1), bytes(range(256)))
+    swatch.putpalette(image.palette or [])
+    return not (_uses_only_greys(swatch) or _uses_only_greys(image))
 
 
 def _tags(image: Image.Image) -> Any:
@@ -79,7 +92,7 @@ def _tags(image: Image.Image) -> Any:
 def _whole_numbers(image: Image.Image) -> np.ndarray[Any, Any]:
     """Unsigned 16-bit values as they are, and signed or wider ones as floats."""
     values, tags = np.asarray(image), _tags(image)
-    if image.mode.startswith("I;16") or image.format in ("PPM", "PNG"):
+    if has_sixteen_bits(image):
         values = values.astype(np.uint16)
         if "transparency" in image.info:
             values[values == image.info["transparency"]] = 65535

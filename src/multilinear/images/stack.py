@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -36,13 +36,36 @@ class Request:
     #: The form that a model was fitted on. Without one, the images decide.
     form: Form | None = None
     on_workers: bool = False
+    #: Whether to give colour, and 16 bits, to images that have less.
+    colour: bool = False
+    deep: bool = False
 
     def reader(self) -> ImageReader:
         return ImageReader(self.size, self.grey or not (self.form is None or self.form.colour))
 
     def form_for(self, native: Form) -> Form:
         width, height = self.size or (native.width, native.height)
-        return self.form or Form(width, height, native.colour and not self.grey, native.depth)
+        colour = (native.colour or self.colour) and not self.grey
+        depth = "uint16" if self.deep and native.depth == "uint8" else native.depth
+        return self.form or Form(width, height, colour, depth)
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A collection as it was listed. Its selections share it, so that they share its form."""
+
+    files: list[ImageFile]
+    request: Request
+
+    def request_for(self, files: Sequence[ImageFile]) -> Request:
+        decides_itself = self.request.form or len({file.place for file in files}) == len(self.files)
+        return self.request if decides_itself else self._widened
+
+    @cached_property
+    def _widened(self) -> Request:
+        with self.request.reader() as reader:
+            colour, deep = reader.widest(self.files)
+        return replace(self.request, colour=colour, deep=deep)
 
 
 @dataclass(frozen=True)
