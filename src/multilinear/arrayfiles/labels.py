@@ -2,7 +2,6 @@
 
 import csv
 import re
-import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from multilinear.algebra.types import Array
 from multilinear.arrayfiles.numpy_files import open_npy
 from multilinear.errors import MultilinearError
+from multilinear.sources.spelling import normal_form
 
 _NAME_THEN_LABEL = re.compile(r"(\S+\.\w{3,4}|\d+)[\s,]+\S")
 #: Not "007", which is a name, nor one too long for a float to hold.
@@ -64,7 +64,7 @@ def as_labels(values: Array, origin: object) -> Array:
         for x in labels.tolist()
     )
     # Rows of a character matrix are padded with spaces.
-    return np.array([unicodedata.normalize("NFC", text.rstrip()) for text in texts])
+    return np.array([normal_form(text.rstrip()) for text in texts])
 
 
 def require_one_each(labels: Array, count: int, origin: object) -> Array:

@@ -1,7 +1,6 @@
 """`multilinear enroll`."""
 
 import argparse
-import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -71,6 +70,6 @@ def _roster(samples: "Input", method: str, label: str | None) -> "Roster":
     elif not label.strip():
         raise MultilinearError("--label needs a name.")
     else:
-        labels = np.full(samples.source.shape[0], unicodedata.normalize("NFC", label))
+        labels = np.full(samples.source.shape[0], label)
     names = samples.images.names if samples.images else None
     return roster_for(method, samples.source, labels, names, samples.conditions())

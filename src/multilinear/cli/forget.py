@@ -1,7 +1,6 @@
 """`multilinear forget`."""
 
 import argparse
-import unicodedata
 
 from multilinear.cli import options
 from multilinear.cli.terminal import Report
@@ -18,10 +17,9 @@ def run(arguments: argparse.Namespace) -> Report:
     from multilinear.storage.galleries import editing_gallery, save_gallery
 
     with editing_gallery(arguments.gallery) as saved:
-        # A gallery from Python may have numbers for labels, and a terminal may decompose accents.
+        # A gallery from Python may have numbers for labels.
         by_text = {str(label): label for label in saved.model.roster.classes.values}
-        composed = unicodedata.normalize("NFC", arguments.label)
-        label = by_text.get(arguments.label, by_text.get(composed, composed))
+        label = by_text.get(arguments.label, arguments.label)
         gallery = saved.model.without(label)
         save_gallery(arguments.gallery, gallery, saved.preparation, saved.feature_names)
     return {"forgotten": label, **gallery.summary()}

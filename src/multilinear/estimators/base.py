@@ -8,7 +8,13 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import (
@@ -27,6 +33,7 @@ from multilinear.models.reducer import Reducer, check_collection, check_samples
 from multilinear.sources.masks import refuse_masks
 from multilinear.sources.opening import is_foreign
 from multilinear.sources.source import Mapped, Source
+from multilinear.sources.spelling import one_spelling
 from multilinear.storage.arrays import Destination, delivered
 from multilinear.storage.model_file import Saved, save_model
 
@@ -39,6 +46,15 @@ class Fitted(Protocol):
 Model = TypeVar("Model", bound=Fitted)
 Reducing = TypeVar("Reducing", bound=Reducer)
 Samples = ArrayLike | ImageCollection
+
+
+def _plain_labels(y: ArrayLike) -> ArrayLike:
+    """`y` on this machine, with any text as NumPy's own."""
+    refuse_masks(y, "y")
+    y = np.asarray(to_host(y)) if is_foreign(y) else y
+    if isinstance(y, np.ndarray) and y.dtype.kind in "ST":
+        return np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.array(y.tolist())
+    return y
 
 
 class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
@@ -172,10 +188,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         if y is None and not isinstance(X, ImageCollection):
             name = type(self).__name__
             raise MultilinearError(f"{name} requires y to be passed, but the target y is None.")
-        refuse_masks(y, "y")
-        y = X.class_labels() if y is None else np.asarray(to_host(y)) if is_foreign(y) else y  # type: ignore[union-attr]
-        if isinstance(y, np.ndarray) and y.dtype.kind in "ST":
-            y = np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.array(y.tolist())
+        y = X.class_labels() if y is None else _plain_labels(y)  # type: ignore[union-attr]
         labels: Array = column_or_1d(y, warn=True)
         if len(labels) != source.shape[0]:
             raise MultilinearError(f"Got {len(labels)} labels for {source.shape[0]} samples.")
@@ -187,7 +200,7 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             kind = type_of_target(labels[:20] if labels.dtype.kind == "O" else labels % 1)
             if kind not in ("binary", "multiclass"):
                 raise MultilinearError(f"Unknown label type: {kind}. Labels must name classes.")
-        return labels
+        return one_spelling(labels)
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Reducing]):  # type: ignore[misc]
@@ -222,6 +235,16 @@ class Invertible(Transformer[Reducing]):
                 f"got {features.shape}."
             )
         return self.model_.restored(features)
+
+
+class Classifying(ClassifierMixin):  # type: ignore[misc]
+    def score(self, X: Samples, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of samples whose label is predicted, however `y` encodes each name."""
+        refuse_masks(sample_weight, "sample_weight")
+        found, given, classes = self.predict(X), _plain_labels(y), self.classes_
+        if isinstance(classes[0], str):
+            given, found = (one_spelling(np.asarray(part), classes) for part in (given, found))
+        return float(accuracy_score(given, found, sample_weight=sample_weight))
 
 
 class Supervised(Estimator[Model]):

@@ -6,13 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from multilinear.algebra.ranks import RankRequest, check_count
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError
-from multilinear.estimators.base import Samples, Supervised
+from multilinear.estimators.base import Classifying, Samples, Supervised
 from multilinear.estimators.recognizer import Conditions, names_and_conditions
 from multilinear.models.labels import Classes
 from multilinear.recognition.classifiers import Classifier, Features, SomeMatcher, described
@@ -23,9 +22,10 @@ from multilinear.recognition.samples import require_room, working_samples
 from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
 from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
 from multilinear.sources.source import Source
+from multilinear.sources.spelling import as_known
 
 
-class _Classifier(ClassifierMixin, Supervised[Classifier[SomeMatcher]]):  # type: ignore[misc]
+class _Classifier(Classifying, Supervised[Classifier[SomeMatcher]]):
     def predict(self, X: Samples) -> Array:
         """The closest class, however far."""
         return self.model_.predict(self._new_samples(X))
@@ -106,6 +106,10 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
     def synthesize(self, label: object, **condition: Level) -> Array:
         """The model's image of a known person, as in ``synthesize("ann", pose="left")``."""
         model = self.model_
+        label = as_known(label, model.classes.values)
+        for factor in model.matcher.factors:
+            for name, levels in zip(factor.fields, zip(*factor.levels, strict=True), strict=True):
+                condition[name] = as_known(condition.get(name), levels)
         if label not in model.classes.values:
             raise MultilinearError(f"Nobody named {label!r} is in the model.")
         person = model.classes.values.index(label)

@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 
 from multilinear.algebra.ranks import RankRequest, check_count
 from multilinear.algebra.types import DOUBLE, Array, Shape
-from multilinear.estimators.base import Samples, Supervised
+from multilinear.estimators.base import Classifying, Samples, Supervised
 from multilinear.estimators.linear import Linear
 from multilinear.estimators.modewise import Modewise
 from multilinear.models.lda import LDAModel, Shrinkage, check_shrinkage, fit_lda, lda_from_moments
@@ -24,7 +23,7 @@ def _softmax(odds: Array) -> Array:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-class LDA(ClassifierMixin, Linear[LDAModel], Supervised[LDAModel]):  # type: ignore[misc]
+class LDA(Classifying, Linear[LDAModel], Supervised[LDAModel]):
     """Linear discriminant analysis, as a transformer and a classifier. On faces, Fisherfaces.
 
     It is sound with fewer samples than pixels: it then works on the principal components, and

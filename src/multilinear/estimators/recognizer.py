@@ -6,11 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 
 from multilinear.algebra.types import Array
 from multilinear.errors import CalibrationWarning
-from multilinear.estimators.base import Samples, Supervised
+from multilinear.estimators.base import Classifying, Samples, Supervised
 from multilinear.images.collection import ImageCollection
 from multilinear.recognition.calibration import check_rate
 from multilinear.recognition.evaluation import FACE_METHODS, Evaluation, evaluate_methods
@@ -35,7 +34,7 @@ def names_and_conditions(
     return images.names if images else None, {k: np.asarray(v) for k, v in conditions.items()}
 
 
-class Recognizer(ClassifierMixin, Supervised[Gallery[Any]]):  # type: ignore[misc]
+class Recognizer(Classifying, Supervised[Gallery[Any]]):
     """Name the person in a cropped or consistently framed image, or say that they are unknown.
 
     It is not for unconstrained photographs, and not a means of access control. A saved gallery

@@ -30,6 +30,7 @@ from multilinear.images.stack import FormStack, Request, Stack, Whole, decode, d
 from multilinear.sources.memory import parse_memory
 from multilinear.sources.opening import array_source, on_device
 from multilinear.sources.source import Source
+from multilinear.sources.spelling import normal_form
 
 
 @dataclass(frozen=True)
@@ -226,7 +227,13 @@ class ImageCollection:
                 )
             images = images.group_by(wanted.field)
         found = images._grouping
-        if wanted and found and wanted.views and found.views and wanted.views != found.views:
+        if (
+            wanted
+            and found
+            and wanted.views
+            and found.views
+            and tuple(map(normal_form, wanted.views)) != found.views
+        ):
             raise MultilinearError(
                 f"The model was fitted on the views {list(wanted.views)}, "
                 f"but these images have {list(found.views)}."

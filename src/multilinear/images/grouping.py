@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from multilinear.errors import MultilinearError
 from multilinear.images.listing import ImageFile, natural_key
+from multilinear.sources.spelling import normal_form
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def arrange(files: Sequence[ImageFile], field: str) -> tuple[Grouping, list[int]
 
 def _view_name(file: ImageFile, field: str) -> str:
     if len(file.fields) < 2:
-        return file.name.rpartition("/")[2].replace(file.label, "*", len(file.label) > 2)
+        name: str = normal_form(file.name.rpartition("/")[2])
+        return name.replace(file.label, "*", len(file.label) > 2)
     own = field if field in file.fields else next(iter(file.fields))
     return ", ".join(f"{name}={value}" for name, value in file.fields.items() if name != own)
 

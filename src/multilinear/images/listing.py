@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from multilinear.errors import MultilinearError
+from multilinear.sources.spelling import normal_form
 
 #: Includes formats that cannot be decoded, so that those are refused and not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -73,7 +74,7 @@ def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> List
     top = _decoded(Path(os.path.abspath(root if root.is_dir() else root.parent)).name)
     if pattern is None:
         files = [
-            ImageFile(path, name, _composed(f"{top}/{name}".split("/")[-2]), {})
+            ImageFile(path, name, normal_form(_composed(f"{top}/{name}".split("/")[-2])), {})
             for path, name in images
         ]
     else:
@@ -192,7 +193,7 @@ def labelled_by_pattern(images: list[tuple[str, str]], pattern: str) -> list[Ima
     files = []
     for (path, name), match in zip(images, matches, strict=True):
         if match is not None:
-            fields = {field: str(value) for field, value in match.named.items()}
+            fields = {field: normal_form(str(value)) for field, value in match.named.items()}
             files.append(ImageFile(path, name, next(iter(fields.values())), fields))
     if not files:
         raise MultilinearError(

@@ -17,6 +17,7 @@ from multilinear.recognition.matches import Match, matches
 from multilinear.recognition.methods import METHODS, method_named
 from multilinear.recognition.samples import in_batches, roughness
 from multilinear.sources.source import Source
+from multilinear.sources.spelling import normal_form, one_spelling
 from multilinear.sources.threads import own_cores
 
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
@@ -50,8 +51,11 @@ class Roster:
         names: Sequence[str | None] | None = None,
         conditions: Mapping[str, Sequence[Level] | Array] | None = None,
     ) -> "Roster":
-        classes, groups = np.unique(labels, return_inverse=True)
-        columns = {name: tuple(np.asarray(v).tolist()) for name, v in (conditions or {}).items()}
+        classes, groups = np.unique(one_spelling(labels), return_inverse=True)
+        columns = {
+            name: tuple(one_spelling(np.asarray(v)).tolist())
+            for name, v in (conditions or {}).items()
+        }
         if any(len(column) != len(samples) for column in columns.values()):
             raise MultilinearError(f"Each condition needs {len(samples)} values, one per sample.")
         names = tuple(names or [None] * len(samples))
@@ -85,9 +89,10 @@ class Roster:
         conditions = {name: old + new.conditions[name] for name, old in self.conditions.items()}
         both = Roster.of(samples, labels, self.names + new.names, conditions)
         old = np.arange(len(self.samples))
-        groups = np.searchsorted(self.classes.to_array(), new.labels)
-        known = np.isin(new.labels, self.labels)
-        repeated = known & self.holds(new.samples, groups, tolerance=1e-4)
+        # Taken from `both`, where each name has one spelling.
+        mine, labels = both.only(old), both.labels[len(old) :]
+        groups = np.searchsorted(mine.classes.to_array(), labels)
+        repeated = np.isin(labels, mine.labels) & mine.holds(new.samples, groups, tolerance=1e-4)
         return both.only(np.append(old, len(old) + np.flatnonzero(~repeated)))
 
     def shared(self) -> Array:
@@ -159,14 +164,15 @@ class Gallery(Generic[SomeMatcher]):
         return self._refitted(self.roster.joined(new), rate)
 
     def without(self, label: object) -> "Gallery[Any]":
-        values = self.roster.classes.values
-        if label not in values:
+        # An older file may hold one person under several spellings.
+        values, person = [normal_form(v) for v in self.roster.classes.values], normal_form(label)
+        if person not in values:
             raise MultilinearError(f"Nobody named {label!r} is among the {len(values)} enrolled.")
-        if len(values) <= 1 + (self.method == "fisherfaces"):
+        if len(set(values)) <= 1 + (self.method == "fisherfaces"):
             raise MultilinearError(
                 f"Without {label!r} too few people would be left for a gallery. Delete it instead."
             )
-        rows = np.flatnonzero(self.roster.groups != values.index(label))
+        rows = np.flatnonzero([values[group] != person for group in self.roster.groups])
         return self._refitted(self.roster.only(rows), None)
 
     def _refitted(self, roster: Roster, rate: float | None) -> "Gallery[Any]":

@@ -10,6 +10,7 @@ from multilinear.solvers.survey import survey
 from multilinear.sources.memory import allocate
 from multilinear.sources.pages import copy_sparingly
 from multilinear.sources.source import Source
+from multilinear.sources.spelling import one_spelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Batches:
 
     def with_batch(self, source: Source, labels: Array | None) -> "Batches":
         surveyed = survey(source)
+        if labels is not None and self.moments is not None:
+            labels = one_spelling(labels, self.moments.classes)
         if self.moments is not None or not self.keeps_samples:
             new = measure_moments(
                 replace(surveyed, data=surveyed.data.in_double()), labels, self.axes
@@ -50,4 +53,5 @@ class Batches:
         whole, start = allocate(shape, dtype, memory // 4), 0
         for batch in self.samples:
             copy_sparingly(batch, whole[start : (start := start + len(batch))], memory // 16)
-        return Source(whole, memory), np.concatenate(self.labels) if self.labels else None
+        labels = one_spelling(np.concatenate(self.labels)) if self.labels else None
+        return Source(whole, memory), labels
