@@ -90,7 +90,8 @@ class TensorFaces(_Classifier[TensorFacesMatcher]):
             working_samples(source, None), labels, *names_and_conditions(X, conditions)
         )
         matcher = fit_tensorfaces(roster.enrolled(roster.samples), self.ranks)
-        self._solved = Classifier(source.shape[1:], "pixels", roster.classes, roster.names, matcher)
+        shape, brightest = source.shape[1:], float(roster.samples.max())
+        self._solved = Classifier(shape, "pixels", roster.classes, roster.names, matcher, brightest)
         self._describe_input(X, source)
         return self
 

@@ -85,7 +85,10 @@ class Recognizer(Classifying, Supervised[Gallery[Any]]):
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, conditions)
         X = self._prepared(X)
-        roster = self._roster(self.model_.method, X, y, conditions, self._new_samples(X))
+        source = self._new_samples(X)
+        # The roster holds floats, which no longer show the depth that they came in.
+        self.model_.check_scale(source)
+        roster = self._roster(self.model_.method, X, y, conditions, source)
         return self._adopt(self.model_.with_more(roster, self.false_accept_rate))
 
     def forget(self, label: object) -> Self:

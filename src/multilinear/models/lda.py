@@ -1,7 +1,7 @@
 """Linear discriminants of whole samples: Fisherfaces."""
 
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
 from numbers import Real
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from multilinear.errors import MultilinearError
 from multilinear.models.labels import Classes, class_indices, require_classes
 from multilinear.models.linear import LinearModel
 from multilinear.models.reducer import BlockFunction, require_consistent
+from multilinear.models.scale import check_scale
 from multilinear.solvers.data import sample_axes
 from multilinear.solvers.discriminant import discriminants, shrunk_spread
 from multilinear.solvers.moments import Moments, measure_moments, suits_moments
@@ -43,6 +44,8 @@ class LDAModel(LinearModel):
     counts: Array
     #: The class means, along each direction.
     centres: Array
+    #: No training value was larger. Older files do not say.
+    brightest: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,6 +54,7 @@ class LDAModel(LinearModel):
         require_consistent(self.centres.shape == (len(self.counts), self.directions.shape[1]))
         require_consistent(self.separations.shape == self.directions.shape[1:])
         require_consistent(self.counts.min() >= 1 and self.counts.max() < 2**40)
+        require_consistent(abs(self.brightest or 0) < 1e80)
 
     @property
     def n_features(self) -> int:
@@ -63,6 +67,7 @@ class LDAModel(LinearModel):
     def by_class(self, source: Source, finish: BlockFunction, shape: Shape, dtype: DType) -> Array:
         """`finish` of each class's log posterior, which is right up to a constant per sample."""
         coordinates = replace(self, n_components=self.directions.shape[1]).features(source)
+        check_scale(source, self.mean, self.brightest or inf)
         bias = np.log(self.counts / self.counts.sum()) - np.square(self.centres).sum(axis=1) / 2
         project, centres = coordinates.kernel, self.centres.T
 
@@ -111,7 +116,8 @@ def fit_lda(
             return _solve(moments, count, amount, per_feature=True)
         # The samples span few of their dimensions. Work on their coordinates in that span,
         # which the sample-by-sample Gram matrix gives without forming any eigenface.
-        data = survey(source, center=True).data
+        surveyed = survey(source, center=True)
+        data = surveyed.data
         by_sample, span = Unfolding(data, (0,)), min(source.shape[0] - 1, prod(source.shape[1:]))
         if span > ALL_COMPONENTS_UP_TO:
             span = min(span, max(LEADING_COMPONENTS, 2 * len(classes)))
@@ -129,8 +135,12 @@ def fit_lda(
             by_sample if found.values[-1] >= 1e-9 * found.values[0] else by_sample.in_double()
         )
         directions = by_sample.times(weights @ small.directions[: len(spreads)])
-    mean = np.asarray(data.mean)
-    return _signed(replace(small, sample_shape=mean.shape, mean=mean, directions=directions))
+    mean, brightest = np.asarray(data.mean), surveyed.extent(exact=False).span.high
+    return _signed(
+        replace(
+            small, sample_shape=mean.shape, mean=mean, directions=directions, brightest=brightest
+        )
+    )
 
 
 def lda_from_moments(
@@ -167,6 +177,7 @@ def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature
         Classes.of(moments.classes),
         moments.counts,
         centres,
+        moments.extent.span.high,
     )
     return _signed(model)
 

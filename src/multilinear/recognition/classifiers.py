@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
+from multilinear.algebra import kernels
 from multilinear.algebra.backend import to_host
 from multilinear.algebra.types import SINGLE, Array, Shape, Tile
 from multilinear.errors import MultilinearError
 from multilinear.models.labels import Classes
+from multilinear.models.reducer import require_consistent
+from multilinear.models.scale import check_scale, is_image
 from multilinear.recognition.features import GRADIENT_FEATURES, gradient_features
 from multilinear.recognition.matcher import Matcher, Scores, score_in_blocks
-from multilinear.recognition.samples import at_most, in_batches, is_image, working_form
+from multilinear.recognition.samples import at_most, in_batches, working_form
+from multilinear.recognition.tensorfaces import TensorFacesMatcher
 from multilinear.solvers.survey import survey
 from multilinear.sources.blocks import Blocking, Kernel
 from multilinear.sources.progress import stage
@@ -64,9 +69,26 @@ class Classifier(Generic[SomeMatcher]):
     classes: Classes
     names: tuple[str | None, ...]
     matcher: SomeMatcher
+    #: The largest training value, where the matcher depends on the scale.
+    brightest: float | None = None
+
+    def __post_init__(self) -> None:
+        require_consistent(abs(self.brightest or 0) < 1e80)
+
+    @cached_property
+    def _mean(self) -> Array | None:
+        """The mean sample, where the matcher depends on the scale."""
+        if not isinstance(self.matcher, TensorFacesMatcher):
+            return None
+        pixels, *others = self.matcher.bases
+        means = {axis: basis.mean(axis=0)[:, None] for axis, basis in enumerate(others, 1)}
+        flat: Array = pixels @ kernels.contract(self.matcher.core, means).ravel()
+        return flat.reshape(self.sample_shape)
 
     def scores(self, source: Source) -> Iterator[Scores]:
         """A batch of samples at a time."""
+        if (mean := self._mean) is not None:
+            check_scale(source, mean, self.brightest or float(mean.max()))
         for rows in in_batches(described(source, self.features), None):
             yield score_in_blocks(self.matcher, rows)
 

@@ -8,12 +8,13 @@ import numpy as np
 from multilinear.algebra.types import Array
 from multilinear.errors import FileFormatError
 from multilinear.models.reducer import require_consistent
+from multilinear.models.scale import is_image
 from multilinear.recognition.classifiers import Classifier, described
 from multilinear.recognition.gallery import Gallery
 from multilinear.recognition.matcher import Matcher
 from multilinear.recognition.methods import METHODS
 from multilinear.recognition.nearest import NearestMatcher
-from multilinear.recognition.samples import is_image, working_samples
+from multilinear.recognition.samples import working_samples
 from multilinear.recognition.tensorfaces import TensorFacesMatcher
 from multilinear.recognition.whitened import WhitenedMatcher
 from multilinear.sources.source import Source

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from multilinear.algebra.types import Array, Shape
 from multilinear.errors import MultilinearError
 from multilinear.models.labels import Classes
 from multilinear.models.reducer import check_samples, require_consistent
+from multilinear.models.scale import SHORTEST_FLAT_IMAGE, check_scale, is_image
 from multilinear.recognition.calibration import Calibration, calibrate, check_rate
 from multilinear.recognition.grid import Level
 from multilinear.recognition.matcher import Enrolled, Matcher, Scores, score_in_blocks
@@ -21,9 +23,6 @@ from multilinear.sources.spelling import normal_form, one_spelling
 from multilinear.sources.threads import own_cores
 
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
-
-#: Rows this long may be flattened images, so a constant one is a blank.
-SHORTEST_FLAT_IMAGE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +135,18 @@ class Gallery(Generic[SomeMatcher]):
         """The `Recognizer` parameters that give this gallery."""
         return {"method": self.method, "false_accept_rate": self.calibration.false_accept_rate}
 
+    @cached_property
+    def _scale(self) -> tuple[Array, float]:
+        return self.roster.samples.mean(axis=0), float(self.roster.samples.max())
+
+    def check_scale(self, source: Source) -> None:
+        """Refuse samples on another scale, unless the method is blind to it."""
+        if self.method != "subspace" and (self.method != "auto" or not is_image(self.sample_shape)):
+            check_scale(source, *self._scale)
+
     def identify(self, source: Source) -> list[Match]:
         check_samples(source.shape, self.sample_shape)
+        self.check_scale(source)
         method, found = METHODS[self.method], []
         with own_cores():
             for part in in_batches(source, method.size_for(self.sample_shape)):
@@ -161,6 +170,7 @@ class Gallery(Generic[SomeMatcher]):
         return accepted
 
     def with_more(self, new: Roster, rate: float | None = None) -> "Gallery[Any]":
+        self.check_scale(Source(new.samples))
         return self._refitted(self.roster.joined(new), rate)
 
     def without(self, label: object) -> "Gallery[Any]":

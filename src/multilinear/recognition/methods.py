@@ -13,13 +13,13 @@ from multilinear.errors import MultilinearError
 from multilinear.models.csa import CSAModel
 from multilinear.models.lda import LDAModel
 from multilinear.models.pca import PCAModel
+from multilinear.models.scale import is_image
 from multilinear.recognition import nearest
 from multilinear.recognition.classifiers import GRADIENT_AREA
 from multilinear.recognition.features import face_features, gradient_features, in_blocks
 from multilinear.recognition.matcher import Enrolled, Matcher
 from multilinear.recognition.samples import (
     at_most,
-    is_image,
     require_room,
     scaled_to,
     working_samples,

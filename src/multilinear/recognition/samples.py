@@ -18,10 +18,6 @@ from multilinear.sources.source import Mapped, Source
 PROBES_AT_ONCE = 2048
 
 
-def is_image(sample_shape: Shape) -> bool:
-    return len(sample_shape) > 1 and sample_shape[2:] in ((), (1,), (3,))
-
-
 def scaled_to(sample_shape: Shape, area: int, multiple: int = 1) -> tuple[int, int]:
     """The (rows, columns) of about `area` pixels and the same proportions."""
     scale = sqrt(area / sample_shape[0] / sample_shape[1])
