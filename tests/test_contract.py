@@ -74,6 +74,33 @@ def test_saving_and_pickling_keep_everything(estimator, colour_folder, tmp_path)
         assert_close(copy.transform(ml.load_images(colour_folder[0])), estimator.transform(images))
 
 
+@pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
+@pytest.mark.parametrize("default", [*DEFAULTS, ml.GaborTensor(), *CLASSIFIERS[:3]], ids=repr)
+def test_a_file_holds_the_options_of_the_fit(default, colour_folder, tmp_path):
+    model = clone(default).fit(colour_folder[1], np.arange(12) // 4)
+    later = dict.fromkeys(model.get_params().keys() - {"tolerance"}, 7)
+    for _ in range(2):
+        model.set_params(**later).save(tmp_path / "model")
+        model = ml.load(tmp_path / "model")
+        assert model.get_params() == default.get_params()
+
+
+@pytest.mark.parametrize(
+    ("model", "stored"),
+    [
+        (ml.PCA(2), 12 * 2 + 20 * 2 + 20),
+        (ml.LDA(), 12 * 2 + 20 * 2 + 20),
+        (ml.CSA((2, 3)), 12 * 6 + 10 + 12),
+        (ml.CSA((2, 3), center=True), 12 * 6 + 10 + 12 + 20),
+        (ml.MPCA((2, 3), n_components=4), 12 * 4 + 10 + 12 + 20),
+    ],
+    ids=str,
+)
+def test_the_compression_ratio_counts_the_mean(model, stored, rng):
+    model.fit(rng.random((12, 5, 4)), np.arange(12) % 3)
+    assert model.model_.summary()["compression_ratio"] == 240 / stored
+
+
 def test_the_whole_sample_shape_is_checked(estimator, colour_folder):
     x = colour_folder[1]
     estimator.fit(x, np.arange(12) // 4)

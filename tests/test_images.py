@@ -207,6 +207,37 @@ class TestCollection:
         ml.CSA().fit(images.group_by("label"))
         assert sorted(reads) == sorted(map(str, images.paths))
 
+    @pytest.mark.parametrize("grey_only", [False, True])
+    @pytest.mark.parametrize(
+        "odd",
+        ["I;16.png", "I;16.pgm", "I;16.tif", "RGB.jpg", "P.gif", "P.bmp", "CMYK.tif", "LA.png"],
+    )
+    def test_a_slice_is_those_rows_of_the_whole(self, tmp_path, grey, colour, odd, grey_only):
+        save(tmp_path / "0.png", grey)
+        save(tmp_path / "1.gif", grey)
+        unused_red = Image.new("P", (8, 6))
+        unused_red.putpalette([9, 9, 9, 255, 0, 0])
+        save(tmp_path / "2.png", unused_red)
+        image = Image.fromarray(colour).convert(odd.split(".")[0]) if "16" not in odd else None
+        save(tmp_path / odd, image or grey.astype(np.uint16) * 200)
+        whole = read(tmp_path, grey=grey_only)
+        for rows in ([0], [1, 2], [3], [0, 0, 1, 1]):
+            images = ml.load_images(tmp_path, grey=grey_only)
+            early, nested = images[rows].to_array(), images[::-1][::-1][rows].to_array()
+            assert images.shape == whole.shape
+            for found in (early, nested, images[rows].to_array()):
+                np.testing.assert_array_equal(found, whole[rows], strict=True)
+
+    def test_a_slice_decodes_only_its_own_files(self, colour_folder, monkeypatch):
+        reads, original = [], ImageReader.read
+        monkeypatch.setattr(
+            ImageReader, "read", lambda r, f: reads.append(f.path) or original(r, f)
+        )
+        (colour_folder[0] / "p2" / "3.png").write_bytes(b"damaged")
+        images = ml.load_images(colour_folder[0])[:3]
+        assert np.array_equal(images.to_array(), colour_folder[1][:3])
+        assert reads == list(map(str, images.paths))
+
     def test_beyond_the_budget_pixels_go_to_disk(self, colour_folder):
         spilled = ml.load_images(colour_folder[0], size=(200, 200), memory="1MB")
         assert shared_mapping(spilled.source.array) is not None

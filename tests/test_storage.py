@@ -100,6 +100,10 @@ def put(name, value):
     return lambda _, arrays: arrays[name].put(0, value)
 
 
+def extent(low, high, dtype):
+    return {"span": {"low": low, "high": high}, "dtype": dtype}
+
+
 def setting(*keys, **fields):
     def change(document, _):
         for key in keys:
@@ -118,6 +122,12 @@ def setting(*keys, **fields):
         ("pca", setting("options", max_error=10**400), "out of range"),
         ("pca", setting("options", memory="1MB"), "memory budget"),
         ("lda", setting("model", "classes", kind="int"), "not a valid model"),
+        ("pca", setting("model", extent=extent(9, 1, "uint8")), "out of range"),
+        ("pca", setting("model", extent=extent(-1e308, 1e308, "float64")), "out of range"),
+        ("pca", setting("model", extent=extent(0, 1, "uint8")), "do not fit"),
+        ("pca", setting("model", extent=extent(0, 255, "object")), "not a valid model"),
+        ("lda", setting("model", brightest=1e308), "do not fit"),
+        ("tensorfaces", setting("model", brightest=-1e308), "do not fit"),
         ("gabor", setting("model", orientations=10**6), "360 orientations"),
         ("subspace", setting("model", sample_shape=[2**30, 2**30]), "larger than the format"),
         ("subspace", setting("model", features="gradients"), "matcher does not fit"),
@@ -131,6 +141,14 @@ def test_parts_that_disagree_are_refused_on_opening(tmp_path, kind, change, mess
     rewrite(path, change)
     with pytest.raises(ml.FileFormatError, match=message):
         ml.load(path)
+
+
+def test_a_file_without_its_data_s_range_opens_but_takes_no_batches(model_file, rng):
+    (pca := ml.PCA().fit(x := rng.random((9, 3)))).save(model_file)
+    rewrite(model_file, lambda document, _: document["model"].pop("extent"))
+    np.testing.assert_allclose(ml.load(model_file).transform(x), pca.transform(x))
+    with pytest.raises(ml.MultilinearError, match="exactly"):
+        ml.load(model_file).partial_fit(x)
 
 
 def test_a_model_that_could_not_be_read_back_is_not_saved(model_file, rng):

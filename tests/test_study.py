@@ -37,7 +37,7 @@ def test_its_numbers_are_fit_s(command, colour_folder, source, modes, extra):
     assert Path(f"out/{extra}.png").exists()
     assert Path("out/colour.png").exists() == bool(modes)
     fit = ("fit", "faces", "-o", "m", "--force", *source, "--ranks")
-    keys = ("compression_ratio", "relative_error", "rms_sample_error", "psnr")
+    keys = ("compression_ratio", "relative_error", "rms_sample_error", "psnr", "peak")
     rows = [row for row in table("errors") if row["method"] == "CSA"]
     assert len(rows) == 2
     for row, sweeps in zip(rows, table("sweeps"), strict=True):
@@ -78,6 +78,7 @@ def test_the_rivals_equal_direct_fits(command, faces, step):
                     "2DPCA": ml.CSA((None, size[0]), center=True),
                 }[row["method"]].fit(train)
                 restored = model.inverse_transform(model.transform(test))
+                assert key or float(row["compression_ratio"]) == model.compression_ratio_
             expected = np.sqrt(np.sum((test - restored) ** 2) / len(test))
             assert float(row[f"{key}rms_sample_error"]) == pytest.approx(expected, rel=2e-3)
 
@@ -105,6 +106,34 @@ def test_degenerate_collections_get_a_page(command, x):
     np.save("x.npy", x)
     command.json("study", "x.npy", "-o", "out")
     assert "nan" not in Path("out/errors.csv").read_text()
+
+
+def test_a_mean_is_not_free(command, faces):
+    np.save("x.npy", faces.images[:1])
+    command.json("study", "x.npy", "-o", "out", "--ranks", 3, 8)
+    assert {row["method"] for row in table("errors")} == {"CSA", "SVD per image"}
+
+
+@pytest.mark.parametrize(("gain", "offset", "peak"), [(4, 0, 1023), (1, 3000, 255)])
+def test_the_peak_and_the_pictures_follow_the_bits_in_use(
+    command, faces, monkeypatch, gain, offset, peak
+):
+    sheets, draw = [], ml.plot.image_rows
+    monkeypatch.setattr(
+        ml.plot,
+        "image_rows",
+        lambda axes, rows, white: sheets.append((rows, white)) or draw(axes, rows, white),
+    )
+    np.save("x.npy", faces.images[:4].astype(np.uint16) * gain + offset)
+    report = command.json("study", "x.npy", "-o", "out", "--ranks", 8)
+    assert {float(row["peak"]) for row in report["recommended"] + table("errors")} == {peak}
+    assert f"at a peak of {peak}," in Path("out/index.html").read_text()
+    shades = sheets[0][0]["original"] / sheets[0][1]
+    assert 0 <= shades.min() < 0.5 < shades.max() <= 1
+    fitted = command.json("fit", "x.npy", "-o", "m", "--ranks", 8, 8)
+    restored = command.json("reconstruct", "m", "x.npy", "-o", "y.npy")
+    assert fitted["peak"] == restored["peak"] == peak
+    assert restored["psnr"] == pytest.approx(20 * np.log10(peak / restored["rmse"]))
 
 
 def test_refusals(command, colour_folder):

@@ -59,13 +59,11 @@ def _is_dim(few: Array, largest: float, usual: float) -> bool:
     white = _white(largest)
     if few.dtype == np.uint8:
         is_low = _white(usual) > 255
-    elif white == 1:
-        # A nearly black frame holds zeros and ones, with nothing between.
-        is_low = usual > 4 and few.dtype.kind == "f" and bool((few != np.rint(few)).any())
     else:
-        is_low = usual > 32 * white and few.dtype.name != "uint16"
-    # A blank is on every scale.
-    return is_low and bool(np.ptp(few.reshape(len(few), -1), axis=1).any())
+        # Dark pictures of 10 or 12 bits can stay under 255, so that takes a wider gap.
+        is_low = usual > white * (4 if white == 1 else 32) and few.dtype.name != "uint16"
+    # A blank has one level and a nearly black frame two, on any scale.
+    return is_low and any(len(np.unique(sample)) > 2 for sample in few)
 
 
 def _is_picture(mean: Array) -> bool:
