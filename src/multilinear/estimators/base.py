@@ -93,7 +93,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
             for name, value in saved.options.items()
         }
         estimator = cls(**options)
-        estimator._solved, estimator._fitted_options = saved.model, estimator._options()
+        estimator._solved = saved.model
+        estimator._keep_options()
         estimator._describe_samples(saved.model.sample_shape)
         estimator.preparation_ = saved.preparation
         if saved.feature_names is not None:
@@ -130,7 +131,11 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         """The parameters that shape the model; the budget and device belong to the machine."""
-        return {k: copy(value) for k, value in vars(self).items() if k in self._model_parameters()}
+        return {k: value for k, value in vars(self).items() if k in self._model_parameters()}
+
+    def _keep_options(self) -> None:
+        # A list of ranks could be changed in place.
+        self._fitted_options = {name: copy(value) for name, value in self._options().items()}
 
     def _saved_options(self) -> dict[str, Any]:
         return self._fitted_options
@@ -150,7 +155,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         self._describe_samples(source.shape[1:])
-        self._fitted_options, self.n_passes_ = self._options(), source.passes
+        self._keep_options()
+        self.n_passes_ = source.passes
         self.preparation_ = X.preparation if isinstance(X, ImageCollection) else None
 
     def _prepared(self, X: Samples) -> Samples:

@@ -61,7 +61,8 @@ class Incremental(Transformer[Reducing]):
         batches = batches.with_batch(source, self._labels(X, y, source))
         if not started:
             self._describe_input(X, source)
-        self._batches, self._solved, self._fitted_options = batches, None, self._options()
+        self._batches, self._solved = batches, None
+        self._keep_options()
         return self
 
     def _solve_pending(self) -> Reducing:

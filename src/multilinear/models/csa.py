@@ -144,8 +144,8 @@ def check_options(
     **_: Any,
 ) -> dict[int, int] | None:
     """Refuse bad options for samples of `shape`, and give the rank of each reduced mode."""
-    check_max_error(max_error, ranks)
     stop_rule(stop, tol, max_iter)
+    check_max_error(max_error, ranks)
     if init not in ("auto", "identity"):
         raise MultilinearError(f"init must be 'auto' or 'identity', not {init!r}.")
     return None if ranks is None else check_ranks(ranks, shape)

@@ -1,6 +1,6 @@
 """Principal components of whole, centred samples: eigenfaces."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from numbers import Integral, Real
 from typing import Any
@@ -36,7 +36,7 @@ class PCAModel(LinearModel):
     scales: Array
     quality: Quality
     always_double: bool
-    #: Of the training data, where `partial_fit` can go on from this model.
+    #: Of the training data, for `partial_fit` to go on from. Older files do not say.
     extent: Extent | None = None
 
     def __post_init__(self) -> None:
@@ -44,7 +44,7 @@ class PCAModel(LinearModel):
         require_consistent(self.variances.shape == self.scales.shape == self.directions.shape[1:])
         require_consistent(self.variances.min() >= 0 and self.scales.min() > 0)
         require_consistent(self.extent is None or self.extent.peak == self.quality.full_range)
-        if self.is_whole:
+        if self.n_features >= self.mean.size:
             # partial_fit goes on from these, and no data that it accepts gives larger ones.
             require_consistent(self.variances.max() < 1e160 and np.abs(self.mean).max() < 1e80)
             require_consistent(-2 < self.directions.min() <= self.directions.max() < 2)
@@ -52,11 +52,6 @@ class PCAModel(LinearModel):
     @property
     def n_features(self) -> int:
         return len(self.variances)
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether no component was dropped."""
-        return self.n_features >= self.mean.size
 
     @property
     def compression_ratio(self) -> float:
@@ -100,7 +95,7 @@ class PCAModel(LinearModel):
 
     def moments(self) -> Moments | None:
         """The training data's moments, if the model has kept them."""
-        if self.extent is None or not self.is_whole:
+        if self.extent is None or self.n_features < self.mean.size:
             return None
         count, axes = self.quality.n_samples, sample_axes((1, *self.sample_shape))
         scatter = (self.directions * (self.variances * (count - 1))) @ self.directions.T
@@ -129,9 +124,9 @@ def fit_pca(
         if not data.can_subtract(lost):
             is_whole = len(found.values) >= min(len(found.vectors), data.shape[0] - 1)
             lost = 0.0 if is_whole else _residual(data, found.vectors)
-        mean = np.asarray(data.mean)
-        model = _model(found, mean, Quality.of(surveyed, lost), whiten, max_error, source.dtype)
-        return replace(model, extent=surveyed.extent()) if model.is_whole else model
+        mean, quality = np.asarray(data.mean), Quality.of(surveyed, lost)
+        extent = surveyed.extent() if len(found.values) == width else None
+        return _model(found, mean, quality, whiten, max_error, source.dtype, extent)
 
 
 def check_batch_options(shape: Shape, n_components: float | None, max_error: float | None) -> None:
@@ -155,8 +150,7 @@ def pca_from_moments(
         keep = _within(max_error, moments.uncentred_energy, float(moments.scatter.trace()))
     found = spectrum_of_gram(moments.scatter, keep)
     quality = Quality.of_moments(moments, found.discarded)
-    model = _model(found, moments.means[0], quality, whiten, max_error, SINGLE)
-    return replace(model, extent=moments.extent) if model.is_whole else model
+    return _model(found, moments.means[0], quality, whiten, max_error, SINGLE, moments.extent)
 
 
 def _is_share(count: object) -> bool:
@@ -194,6 +188,7 @@ def _model(
     whiten: bool,
     max_error: float | None,
     stored: DType,
+    extent: Extent | None,
 ) -> PCAModel:
     freedom = max(1, quality.n_samples - 1)
     spreads = np.sqrt(found.values / freedom)
@@ -212,4 +207,5 @@ def _model(
         scales,
         quality,
         needs_double(max_error),
+        extent,
     )

@@ -34,8 +34,7 @@ def check_scale(source: Source, mean: Array, brightest: float) -> None:
     usual, white = float(mean.max()), _white(brightest)
     if source.dtype == np.uint8 and white >= 255 >= _white(usual):
         return
-    count = min(LOOKED_AT, 1 + 1_000_000 // prod(source.shape[1:]))
-    few = source.subset(np.arange(0, source.shape[0], -(-source.shape[0] // count))).on_host()
+    few = _some_of(source)
     largest = float(few.max())
     # Added noise goes further past white than whole numbers do.
     is_bright = inf > largest > white * (4 if source.dtype.kind == "f" else 2)
@@ -48,6 +47,14 @@ def check_scale(source: Source, mean: Array, brightest: float) -> None:
             f"is {largest:g}), but the model's were on one of {SCALES[white]}. Rescale them to "
             "match it."
         )
+
+
+def _some_of(source: Source) -> Array:
+    count = source.shape[0]
+    step = -(-count // min(LOOKED_AT, 1 + 1_000_000 // prod(source.shape[1:])))
+    if type(source.array) is np.ndarray and source.chosen is None:
+        return source.array[::step]  # A copy would slow a small prediction by half.
+    return source.subset(np.arange(0, count, step)).on_host()
 
 
 def _white(largest: float) -> float:

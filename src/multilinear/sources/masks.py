@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from multilinear.errors import MultilinearError
 
 _LISTS = (list, tuple, deque)
+#: NumPy's limit. It refuses deeper lists itself.
+_MOST_AXES = 64
 
 
 def is_masked_array(data: object) -> bool:
@@ -35,9 +38,12 @@ def refuse_masks(data: Any, name: str = "The array") -> None:
 
 
 def _holds_masks(data: Any) -> bool:
-    if not isinstance(data, _LISTS):
-        return is_masked_array(data)
-    # By type first, which is far quicker on a long row of numbers.
-    suspects = (*_LISTS, np.ma.MaskedArray)
-    kinds = set(map(type, data))
-    return any(issubclass(kind, suspects) for kind in kinds) and any(map(_holds_masks, data))
+    """A level at a time and by type, which is far quicker than asking each number."""
+    for _ in range(_MOST_AXES):
+        kinds = set(map(type, data))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            return True
+        if not any(issubclass(kind, _LISTS) for kind in kinds):
+            break
+        data = list(chain.from_iterable(part for part in data if isinstance(part, _LISTS)))
+    return False
