@@ -14,7 +14,6 @@ from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
 )
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import (
@@ -246,6 +245,9 @@ class Invertible(Transformer[Reducing]):
 class Classifying(ClassifierMixin):  # type: ignore[misc]
     def score(self, X: Samples, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of samples whose label is predicted, however `y` encodes each name."""
+        # Imported here because it takes 60 ms to load.
+        from sklearn.metrics import accuracy_score
+
         refuse_masks(sample_weight, "sample_weight")
         found, given, classes = self.predict(X), _plain_labels(y), self.classes_
         if isinstance(classes[0], str):
