@@ -1,7 +1,7 @@
 """The first look at a source: are its values usable, at what precision, around what mean?"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isfinite, prod
 from typing import Any, Literal
@@ -78,7 +78,8 @@ class Survey:
         count = 1 + GLANCE // prod(source.shape[1:])
         # The first few samples settle it for ordinary pictures, which spares a pass.
         if self.measured_span is None and count < source.shape[0]:
-            first = _scan(source.subset(np.arange(count)), extremes=True, center=False)[0]
+            uncounted = replace(source, journal=replace(source.journal))
+            first = _scan(uncounted.subset(np.arange(count)), extremes=True, center=False)[0]
             if (peak := peak_of(first, source.dtype)) == np.iinfo(source.dtype).max:
                 return peak
         return peak_of(self.span, source.dtype)
