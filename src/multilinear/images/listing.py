@@ -127,6 +127,8 @@ def _walk(folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[
                 yield entry.path, prefix + entry.name
         elif not entry.name.startswith("."):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", (*parents, real))
+        else:
+            yield entry.path, f"{prefix}{entry.name}/"
 
 
 def _is_hidden(name: str) -> bool:
