@@ -21,7 +21,7 @@ SECTIONS = {
 }
 #: Members that only the package itself needs.
 INTERNAL = {"by_form", "class_labels", "files", "find_samples", "includes", "model_"}
-INTERNAL |= {"prepared_as", "source", "whole"}
+INTERNAL |= {"besides_data", "prepared_as", "source", "whole"}
 
 
 def signature(name, function):

@@ -160,7 +160,9 @@ def archive_uses(_):
     for only in (-1, slice(1, 3), "p0/1.png"):
         yield partial(ml.decompress, "file", only)
     yield partial(command, "decompress", "file", "-o", "out/array.npy")
+    yield partial(command, "decompress", "file", "-o", "out/array.npz")
     yield partial(command, "decompress", "file", "-o", "out/images")
+    yield partial(command, "decompress", "file", "-o", "out/images", "--force")
 
 
 READERS = {

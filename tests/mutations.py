@@ -45,6 +45,7 @@ TEXTS = [
     *["bool", "int", "uint", "float", "str", "object", "uint8", "uint16", "int64", "float16"],
     *["float32", "float64", "pixels", "gradients", "copies", "gallery", "auto", "csa", "mpca"],
     *["pca", "lda", "mlda", "tucker", "gabor", "subspace", "tensorfaces", "eigenfaces"],
+    *["|u1", "|b1", "<i8", ">i2", "<U0", "<U1", "<U9999999", "|O", "AAAA"],
 ]
 OTHERS = [None, True, False, [], {}, [[]], [None], [1] * 70, {"memory": 1}, "NESTED"]
 DTYPES = ["?", "u1", "i1", "i4", "i8", "u8", "f2", "f4", "f8", "c8"]
@@ -118,6 +119,8 @@ def damage_tree(tree, random):
             for other, name in places:
                 if type(other[name]) is type(value) and other[name] == value:
                     other[name] = copy.deepcopy(changed)
+        case 5 if isinstance(key, str) and key.isdigit():
+            node[str(_similar(int(key), random))] = node.pop(key)
         case 5 if isinstance(node, dict):
             node[random.choice(["memory", "unknown"])] = _similar(None, random)
         case _:
@@ -193,11 +196,16 @@ def damage_model(content, random):
     return save(arrays, {"multilinear": text, "sha256": container._checksum(text, arrays)})
 
 
+def _stored(index):
+    chunks = [entry for part in index["parts"] for entry in part["chunks"]]
+    return chunks + index.get("attachments", [])
+
+
 def split_archive(content):
-    """The index as JSON, and each chunk's bytes."""
+    """The index as JSON, and the bytes of each chunk and attachment."""
     length = int.from_bytes(content[-40:-32], "little")
     index, chunks, start = json.loads(zlib.decompress(content[-40 - length : -40])), [], 12
-    for entry in (entry for part in index["parts"] for entry in part["chunks"]):
+    for entry in _stored(index):
         chunks.append(content[start : start + entry["size"]])
         start += entry["size"]
     return index, chunks
@@ -217,7 +225,7 @@ def damage_archive(content, random):
     if random.random() < 0.1:
         return damage_bytes(content, random)
     index, chunks = split_archive(content)
-    entries = [entry for part in index["parts"] for entry in part["chunks"]]
+    entries = _stored(index)
     number = random.randrange(len(entries))
     entry, kind = entries[number], random.random()
     if kind < 0.2:
@@ -228,7 +236,7 @@ def damage_archive(content, random):
     elif kind < 0.25:
         chunks[number] = random.choice(chunks)
         entry.update(copy.deepcopy(entries[chunks.index(chunks[number])]))
-    elif kind < 0.3:
+    elif kind < 0.3 and "box" in entry:
         span, shift = random.choice(entry["box"]), random.choice([-1, 1])
         span[:] = [span[0] + shift, span[1] + shift]
     else:

@@ -1,7 +1,10 @@
 """Write an archive."""
 
 import os
-from dataclasses import dataclass, field
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from math import log10, prod, sqrt
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,24 +16,29 @@ from multilinear.algebra.ranks import RankRequest
 from multilinear.algebra.tiles import shape_of, tiles
 from multilinear.algebra.types import Array
 from multilinear.archives.parts import Contents, Pending, contents_of
+from multilinear.archives.peaks import own_peak
 from multilinear.archives.target import Target
-from multilinear.arrayfiles.array_file import is_array_file, open_array
-from multilinear.compression import encoder
+from multilinear.arrayfiles.array_file import ArrayFile, is_array_file, open_array
+from multilinear.arrayfiles.labels import read_labels
+from multilinear.compression import encoder, layers
+from multilinear.compression.encoder import Coded
 from multilinear.errors import MultilinearError
 from multilinear.images.collection import ImageCollection, load_images
-from multilinear.solvers.survey import survey
+from multilinear.solvers.survey import Survey, survey
 from multilinear.sources.memory import parse_memory
-from multilinear.sources.opening import array_source
 from multilinear.sources.pages import copy_sparingly
 from multilinear.sources.progress import quiet, stage, ticker
 from multilinear.sources.source import Source
 from multilinear.sources.threads import own_cores
 from multilinear.storage import archive_file
-from multilinear.storage.archive_file import ChunkEntry, Errors, Index, Part
+from multilinear.storage.archive_file import ChunkEntry, Errors, Index
 from multilinear.storage.atomic import new_file
+from multilinear.storage.attachments import digest_of
 
 #: What coding a chunk takes, per element of up to 2 bytes; wider ones take twice as much.
 WORKING_BYTES = 40
+#: A little more than a chunk or a layer takes in the index, and each sample that a layer lists.
+ENTRY_BYTES, LISTED_BYTES = 130, 3
 
 
 @dataclass(frozen=True)
@@ -42,16 +50,21 @@ class Compressed:
     raw_bytes: int
     rmse: float
     psnr: float
+    #: What the PSNR refers to; None where that differs between images.
+    peak: float | None
     relative_error: float
     #: The name of the image, or the index of the slice, with the lowest PSNR.
     worst: str
     worst_psnr: float
+    #: The names of the source's other files or arrays, and the kinds of thing that are not kept.
+    left_out: list[str] = field(repr=False)
+    dropped: list[str]
     #: All that the command prints.
     summary: dict[str, Any] = field(repr=False)
 
 
 def compress(
-    X: ArrayLike | ImageCollection | str | os.PathLike[str],
+    X: ArrayLike | ImageCollection | ArrayFile | str | os.PathLike[str],
     path: str | os.PathLike[str],
     psnr: float | None = None,
     *,
@@ -59,18 +72,21 @@ def compress(
     max_error: float | None = None,
     ratio: float | None = None,
     ranks: RankRequest | None = None,
+    labels: ArrayLike | str | os.PathLike[str] | None = None,
     memory: int | str | None = None,
 ) -> Compressed:
     """Compress an array, an image collection, or a folder, image or array file. It is lossy.
 
     Give at most one target; the default is 40 dB. An error target is a guarantee on the whole of
-    what `decompress` returns, rounding and clipping included. Any file at `path` is replaced.
+    what `decompress` returns, rounding and clipping included, and no image falls more than 6 dB
+    under it. Transparency, colour profiles and labels are kept exactly. Any file at `path` is
+    replaced.
 
     Parameters
     ----------
     psnr : float
-        In decibels, against 255 or 65535 for 8- and 16-bit data, and otherwise against the
-        maximum minus the minimum.
+        In decibels. For unsigned 8- and 16-bit data the peak is that of the smallest bit depth
+        that holds its range, such as 255 or 1023, and otherwise the maximum minus the minimum.
     rmse : float
         The root mean square error per element.
     max_error : float
@@ -79,17 +95,19 @@ def compress(
         The raw bytes over the archive's.
     ranks : sequence of int or None
         For an image's modes or an array's axes. Quantisation adds little to their error.
+    labels : array, str or path, optional
+        One per sample, or where to find them, as in `load_array`. An array file's own are found.
     memory : int or str, optional
         The working-memory budget, which sets the size of the chunks. Decompressing needs as much.
     """
     target = Target(psnr, rmse, max_error, ratio, ranks)
-    source = _opened(X, Path(path).expanduser(), memory)
-    budget = source.memory if memory is None else parse_memory(memory)
-    with own_cores(), contents_of(source, budget) as contents, new_file(path) as staged:
+    X, origin, labels = _opened(X, Path(path).expanduser(), labels, memory)
+    budget = X.memory if memory is None and isinstance(X, ImageCollection) else parse_memory(memory)
+    with own_cores(), contents_of(X, origin, labels, budget) as contents, new_file(path) as staged:
         with staged.open("wb") as file:
             index, size = _write(file, contents, target, budget), file.tell()
         summary = archive_file.summary_of(index, size)
-        summary["unreadable"] = contents.unreadable
+        summary |= {"unreadable": contents.unreadable, "left_out": list(contents.left_out)}
         if ratio is not None and summary["compression_ratio"] < ratio:
             raise MultilinearError(
                 f"A ratio of {ratio:g} leaves {summary['raw_bytes'] / ratio:,.0f} bytes, and the "
@@ -99,28 +117,32 @@ def compress(
     return Compressed(**{name: summary[name] for name in names}, summary=summary)
 
 
-def _opened(X: Any, output: Path, memory: int | str | None) -> ImageCollection | Source:
-    """`X`, which `output` must not replace."""
-    origin = getattr(X, "filename", None) or getattr(getattr(X, "file", None), "filename", None)
-    origin = origin or getattr(getattr(X, "store", None), "root", None)
+def _opened(
+    X: Any, output: Path, labels: Any, memory: int | str | None
+) -> tuple[Any, Path | None, Any]:
+    """`X`, which `output` must not replace; where an array is stored; and labels not yet in `X`."""
+    are_named = isinstance(labels, str | os.PathLike)
     if isinstance(X, str | os.PathLike):
-        origin = Path(X).expanduser()
-        X = (
-            open_array(origin, memory=memory).data
-            if is_array_file(origin)
-            else load_images(X, memory=memory)
-        )
+        if not is_array_file(path := Path(X).expanduser()):
+            X = load_images(X, memory=memory)
+        else:
+            X = open_array(path, labels=labels if are_named else None, memory=memory)
+            labels = None if are_named else labels
+    if are_named and labels is not None:
+        labels = read_labels(Path(labels).expanduser())
     if isinstance(X, ImageCollection):
         if X.includes(output):
             raise MultilinearError(
                 f"{output} is one of the source's images. Choose another output."
             )
-        return X
-    if isinstance(origin, str | os.PathLike) and output.resolve().is_relative_to(
-        Path(origin).resolve()
-    ):
+        return X, None, labels
+    origin = getattr(X, "filename", None) or getattr(getattr(X, "file", None), "filename", None)
+    origin = origin or getattr(getattr(X, "store", None), "root", None)
+    origin = X.path if isinstance(X, ArrayFile) else origin
+    origin = Path(origin) if isinstance(origin, str | os.PathLike) else None
+    if origin and output.resolve().is_relative_to(origin.resolve()):
         raise MultilinearError(f"{output} is the source. Choose another output.")
-    return array_source(X, parse_memory(memory))
+    return X, origin, labels
 
 
 @dataclass
@@ -128,14 +150,16 @@ class _Tally:
     """The errors so far."""
 
     squared: float = 0.0
-    #: The same, with each part on a scale from 0 to 1.
+    #: The same, with each sample on a scale from 0 to 1.
     scaled: float = 0.0
     energy: float = 0.0
     count: int = 0
     worst: tuple[float, str] = (-1.0, "")
+    peaks: set[float] = field(default_factory=set)
 
-    def add(self, part: Pending, errors: Array, full_range: float, energy: float) -> None:
-        per_sample = errors.ravel() / (full_range or 1) ** 2
+    def add(self, part: Pending, errors: Array, peaks: Array, energy: float) -> None:
+        per_sample = (errors / np.where(peaks, peaks, 1) ** 2).ravel()
+        self.peaks.update(np.unique(peaks).tolist())
         index = int(per_sample.argmax())
         share = float(per_sample[index]) / (part.size // errors.size)
         self.worst = max(self.worst, (share, part.names[index] if part.names else str(index)))
@@ -150,7 +174,8 @@ class _Tally:
 
         relative = sqrt(self.squared / self.energy) if self.energy else 0.0
         rmse, psnr = sqrt(self.squared / self.count), decibels(self.scaled / self.count)
-        return Errors(rmse, psnr, relative, self.worst[1], decibels(self.worst[0]))
+        peak = max(self.peaks) if len(self.peaks) == 1 else None
+        return Errors(rmse, psnr, relative, self.worst[1], decibels(self.worst[0]), peak)
 
 
 def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> Index:
@@ -161,37 +186,60 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
     rate = 0.0 if target.ratio is None else 1 / target.ratio - _overhead(contents, boxes) / raw
     file.write(archive_file.header())
     parts, tally, unspent = [], _Tally(), 0
+
+    def encode(
+        part: Pending, ranks: dict[int, int] | None, surveyed: Survey, block: Array, peak: float
+    ) -> Iterable[tuple[Array, Coded]]:
+        """The first layer of samples that share a peak, and any finer ones."""
+        nonlocal unspent
+        if target.ratio is not None:
+            unspent += int(rate * block.nbytes)
+            first = encoder.encode_within_bytes(block, unspent, part.leading)
+            unspent -= len(first.content)
+        elif ranks is not None:
+            first = encoder.encode_at_ranks(block, ranks, peak, part.leading)
+        else:
+            rmse = target.allowed_rmse(block, peak, surveyed)
+            first = encoder.encode_within_error(block, rmse, part.leading)
+            # The rows of a matrix are not images.
+            if len(part.shape) > 2:
+                return layers.refined(block, first, rmse, part.leading)
+        return [(np.arange(first.errors.size), first)]
+
     with stage("Compressing"):
         tick = ticker(sum(map(len, boxes)))
     for part, part_ranks, part_tiles in zip(contents.parts, ranks, boxes, strict=True):
         source = Source(part.load(), memory)
         surveyed = survey(source)
-        full_range, energy = surveyed.peak, surveyed.data.in_double().energy
-        entries, errors = [], np.zeros(part.shape[: part.leading])
+        surveyed = replace(surveyed, data=surveyed.data.in_double())
+        peaks = np.full(part.shape[: part.leading], surveyed.peak)
+        for place in np.ndindex(peaks.shape) if part.names else ():
+            peaks[place] = own_peak(source.array[place], surveyed.peak)
+        entries, errors = [], np.zeros(peaks.shape)
         for tile in part_tiles:
-            block = np.empty(shape_of(tile, part.shape), part.dtype)
+            block, held = np.empty(shape_of(tile, part.shape), part.dtype), tile[: part.leading]
             copy_sparingly(source.array[tile], block, memory // 16)
+            if more := len(np.unique(peaks[held])) - 1:
+                unspent -= ENTRY_BYTES * more + LISTED_BYTES * peaks[held].size
             with quiet():
-                if target.ratio is not None:
-                    unspent += int(rate * block.nbytes)
-                    coded = encoder.encode_within_bytes(block, unspent, part.leading)
-                    unspent -= len(coded.content)
-                elif part_ranks is not None:
-                    coded = encoder.encode_at_ranks(block, part_ranks, full_range, part.leading)
-                else:
-                    rmse = target.allowed_rmse(full_range, energy / part.size)
-                    coded = encoder.encode_within_error(block, rmse, part.leading)
-            file.write(coded.content)
-            errors[tile[: part.leading]] += coded.errors
+                content, (first, *rest), lost = layers.encode(
+                    block, peaks[held], partial(encode, part, part_ranks, surveyed)
+                )
+            file.write(content)
+            errors[held] += lost
             box = tuple(
                 cut.indices(length)[:2] for cut, length in zip(tile, part.shape, strict=True)
             )
-            digest = archive_file.digest_of(coded.content)
-            entries.append(ChunkEntry(box, coded.layout, len(coded.content), digest))
+            digest = digest_of(content)
+            entries.append(
+                ChunkEntry(box, first.layout, len(content), digest, first.samples, tuple(rest))
+            )
             tick()
-        tally.add(part, errors, full_range, energy)
-        parts.append(Part(part.shape, part.leading, part.dtype.name, part.names, tuple(entries)))
-    index = Index(archive_file.CODEC, tuple(parts), contents.source_bytes, tally.errors())
+        tally.add(part, errors, peaks, surveyed.data.energy)
+        parts.append(part.coded_as(tuple(entries)))
+    contents.attacher.spool.seek(0)
+    shutil.copyfileobj(contents.attacher.spool, file)
+    index = contents.index(parts, tally.errors())
     file.write(archive_file.trailer(index))
     return index
 
@@ -206,8 +254,7 @@ def _chunk_size(part: Pending, memory: int) -> int:
 
 def _overhead(contents: Contents, boxes: list[list[Any]]) -> int:
     """A little more than the bytes that are not chunks."""
-    parts = tuple(Part(p.shape, p.leading, p.dtype.name, p.names, ()) for p in contents.parts)
-    index = Index(archive_file.CODEC, parts, contents.source_bytes, Errors(0, 0, 0, "", 0))
-    return (
-        len(archive_file.header() + archive_file.trailer(index)) + 250 + 130 * sum(map(len, boxes))
-    )
+    index = contents.index([part.coded_as(()) for part in contents.parts], Errors(0, 0, 0, "", 0))
+    frame = len(archive_file.header() + archive_file.trailer(index))
+    attached = sum(attachment.size for attachment in index.attachments)
+    return frame + attached + 250 + ENTRY_BYTES * sum(map(len, boxes))

@@ -1,14 +1,16 @@
 """The one quality that the user gives."""
 
 from dataclasses import dataclass
-from math import inf, sqrt
+from math import inf, prod, sqrt
 from numbers import Real
 
 import numpy as np
 
 from multilinear.algebra.ranks import RankRequest, check_max_error, check_ranks
+from multilinear.algebra.types import Array
 from multilinear.archives.parts import Pending
 from multilinear.errors import MultilinearError
+from multilinear.solvers.survey import Survey
 
 DEFAULT_PSNR = 40.0
 
@@ -30,12 +32,16 @@ class Target:
             if name != "ranks" and not (isinstance(value, Real) and 0 < float(value) < inf):
                 raise MultilinearError(f"{name} must be a number above 0, not {value!r}.")
 
-    def allowed_rmse(self, full_range: float, mean_square: float) -> float:
+    def allowed_rmse(self, block: Array, peak: float, surveyed: Survey) -> float:
+        """For the samples in `block`, whose `peak` may be lower than that of their whole part."""
         if self.rmse is not None:
             return self.rmse
         if self.max_error is not None:
-            return self.max_error * sqrt(mean_square)
-        return float(full_range * 10 ** (-(self.psnr or DEFAULT_PSNR) / 20))
+            mean_square = surveyed.data.energy / prod(surveyed.data.shape)
+            return self.max_error * sqrt(mean_square) * (peak / surveyed.peak if peak else 1)
+        rmse = float(peak * 10 ** (-(self.psnr or DEFAULT_PSNR) / 20))
+        # A mask is kept exactly: a small object in it is too few pixels to move the PSNR.
+        return min(rmse, 0.9 / sqrt(block.size)) if peak == 1 and block.dtype.kind != "f" else rmse
 
     def ranks_by_axis(self, part: Pending) -> dict[int, int] | None:
         """Ranks are for an image's modes; for an array, for all its axes or all but the first."""

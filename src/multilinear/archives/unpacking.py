@@ -4,10 +4,11 @@ import os
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, product
 from math import prod
 from pathlib import Path
-from typing import get_args
+from typing import Any, Literal, get_args, overload
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from multilinear.sources.progress import quiet, stage, ticker
 from multilinear.sources.threads import own_cores, run_all
 from multilinear.storage.archive_file import Archive, Part, open_archive
 from multilinear.storage.arrays import new_npy
-from multilinear.storage.atomic import new_folder
+from multilinear.storage.atomic import new_file, new_folder
+from multilinear.storage.originals import spare_originals
 from multilinear.storage.pictures import output_names, write_image
 
 Only = str | int | slice | None
@@ -46,17 +48,46 @@ class _Selection:
         return (self.stop - self.start, *self.part.sample_shape)
 
     @property
+    def array_shape(self) -> Shape:
+        """With a last channel of alpha, if any image of the part has transparency."""
+        return (*self.shape[:3], prod(self.shape[3:]) + 1) if self.part.alphas else self.shape
+
+    @property
     def nbytes(self) -> int:
-        return prod(self.shape) * np.dtype(self.part.dtype).itemsize
+        return prod(self.array_shape) * np.dtype(self.part.dtype).itemsize
 
 
+Restored = Array | dict[str, Array]
+
+
+@overload
 def decompress(
-    path: str | os.PathLike[str], only: Only = None, *, memory: int | str | None = None
-) -> Array | dict[str, Array]:
+    path: str | os.PathLike[str],
+    only: Only = None,
+    *,
+    return_labels: Literal[False] = False,
+    memory: int | str | None = None,
+) -> Restored: ...
+@overload
+def decompress(
+    path: str | os.PathLike[str],
+    only: Only = None,
+    *,
+    return_labels: Literal[True],
+    memory: int | str | None = None,
+) -> tuple[Restored, Array | None]: ...
+def decompress(
+    path: str | os.PathLike[str],
+    only: Only = None,
+    *,
+    return_labels: bool = False,
+    memory: int | str | None = None,
+) -> Restored | tuple[Restored, Array | None]:
     """The array, or the stack of images, that `compress` wrote to `path`, in its own dtype.
 
-    Images of several sizes or depths come back as a dict, by name. `only` picks an image by its
-    name, or an index or slice along axis 0, and decodes only the chunks that hold it.
+    Images of several sizes or depths come back as a dict, by name. Transparency is a last channel.
+    `only` picks an image by its name, or an index or slice along axis 0, and decodes only the
+    chunks that hold it. With `return_labels`, the result is a pair: that, and its labels or None.
     """
     budget = parse_memory(memory)
     with open_archive(path) as archive:
@@ -66,18 +97,30 @@ def decompress(
             f"Decompressing {path}",
             f"Write it to a .npy file with 'multilinear decompress', {_LESS}",
         )
-        arrays = [_decoded(archive, s, np.empty(s.shape, s.part.dtype), budget) for s in selections]
-    if len(arrays) == 1:
-        return np.asarray(arrays[0][0]) if selections[0].single else arrays[0]
-    return {
-        name: image
-        for selection, array in zip(selections, arrays, strict=True)
-        for name, image in zip(selection.part.names or (), array, strict=True)
-    }
+        arrays = [
+            _with_alpha(archive, s, np.empty(s.array_shape, s.part.dtype), budget)
+            for s in selections
+        ]
+        labels = _labels(archive, selections[0])
+    restored: Restored = np.asarray(arrays[0][0]) if selections[0].single else arrays[0]
+    if len(arrays) > 1:
+        restored = {
+            name: image
+            for selection, array in zip(selections, arrays, strict=True)
+            for name, image in zip(selection.part.names or (), array, strict=True)
+        }
+    return (restored, labels) if return_labels else restored
 
 
-def decompress_to_npy(archive: Archive, output: Path, only: Only, memory: int) -> int:
-    """Returns the number of samples written."""
+def labels_path(archive: Archive, output: Path) -> Path | None:
+    """Where the archive's labels go, if it has any: in a `.npz`, beside a `.npy`, in a folder."""
+    places = {".npz": output, ".npy": output.parent / f"{output.stem}.labels.npy"}
+    place = places.get(output.suffix.lower(), output / "labels.npy")
+    return None if archive.index.labels is None else place
+
+
+def decompress_to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
+    """Write a `.npy` or `.npz` file. Returns the number of samples written."""
     selection, *others = _select(archive, only)
     if others:
         raise MultilinearError(
@@ -85,9 +128,23 @@ def decompress_to_npy(archive: Archive, output: Path, only: Only, memory: int) -
             "Write a folder instead."
         )
     _require_room(archive, [selection], output)
-    shape = selection.shape[selection.single :]
-    with new_npy(output, shape, np.dtype(selection.part.dtype)) as array:
-        _decoded(archive, selection, array.reshape(selection.shape), memory)
+    shape, dtype = selection.array_shape[selection.single :], np.dtype(selection.part.dtype)
+    labels, originals = _labels(archive, selection), archive.index.originals
+    if output.suffix.lower() == ".npz":
+        room = allocate(selection.array_shape, dtype, memory // 8)
+        data = _with_alpha(archive, selection, room, memory).reshape(shape)
+        arrays: dict[str, Any] = {} if labels is None else {"labels": labels}
+        with new_file(output) as staged:
+            with staged.open("wb") as file:
+                np.savez(file, data=data, **arrays)
+            spare_originals(originals, [(staged, output)])
+        return selection.shape[0]
+    with new_npy(output, shape, dtype) as array:
+        _with_alpha(archive, selection, array.reshape(selection.array_shape), memory)
+        spare_originals(originals, [(Path(array.filename), output)])  # type: ignore[attr-defined]
+        if labels is not None and (beside := labels_path(archive, output)):
+            with new_file(beside) as staged, staged.open("wb") as file:
+                np.save(file, labels)
     return selection.shape[0]
 
 
@@ -96,24 +153,53 @@ def decompress_to_folder(archive: Archive, output: Path, only: Only, memory: int
     selections, outputs = _select(archive, only), _output_names(archive)
     _require_room(archive, selections, output)
     with new_folder(output) as folder:
+
+        def write(part: Part, placed: tuple[int, Array]) -> None:
+            position, image = placed
+            name = outputs[id(part)][position]
+            alpha = archive.attached(part.alphas.get(position))
+            profile = archive.attached(part.profiles.get(position))
+            try:
+                write_image(
+                    folder / name, image, alpha, b"" if profile is None else profile.tobytes()
+                )
+            # A name from another system may be one that this disk cannot take.
+            except OSError as error:
+                cause = error.strerror or error
+                raise MultilinearError(f"Cannot write {output / name}: {cause}.") from error
+            release_pages(image)
+
         for selection in selections:
             room = allocate(selection.shape, np.dtype(selection.part.dtype), memory // 8)
             images = _decoded(archive, selection, room, memory)
-            names = outputs[id(selection.part)][selection.start : selection.stop]
-
-            def write(named: tuple[str, Array]) -> None:
-                name, image = named
-                try:
-                    write_image(folder / name, image)
-                # A name from another system may be one that this disk cannot take.
-                except OSError as error:
-                    cause = error.strerror or error
-                    raise MultilinearError(f"Cannot write {output / name}: {cause}.") from error
-                release_pages(image)
-
             with stage("Writing images"):
-                run_all(write, list(zip(names, images, strict=True)))
-    return sum(selection.shape[0] for selection in selections)
+                run_all(partial(write, selection.part), list(enumerate(images, selection.start)))
+        names = [name for s in selections for name in outputs[id(s.part)][s.start : s.stop]]
+        spare_originals(archive.index.originals, [(folder / name, output / name) for name in names])
+        if (labels := _labels(archive, selections[0])) is not None:
+            np.save(folder / "labels.npy", labels)
+    return len(names)
+
+
+def _labels(archive: Archive, selection: _Selection) -> Array | None:
+    labels = archive.attached(archive.index.labels)
+    # Those that run along another axis of an array belong to every slice of it.
+    if labels is not None and len(labels) == selection.part.n_samples:
+        labels = labels[selection.start : selection.stop]
+    return None if labels is None else labels.copy()
+
+
+def _with_alpha(archive: Archive, selection: _Selection, out: Array, memory: int) -> Array:
+    """Fill `out`, which has the selection's `array_shape`."""
+    if not (alphas := selection.part.alphas):
+        return _decoded(archive, selection, out, memory)
+    _decoded(archive, selection, out[..., :3] if out.shape[3] == 4 else out[..., 0], memory)
+    scale = out.dtype.type(np.iinfo(out.dtype).max // 255)
+    for position, image in enumerate(out, selection.start):
+        alpha = archive.attached(alphas.get(position))
+        image[..., -1] = scale * (255 if alpha is None else alpha)
+        release_pages(image)
+    return out
 
 
 def _require_room(archive: Archive, selections: list[_Selection], output: Path) -> None:
@@ -130,19 +216,21 @@ def _output_names(archive: Archive) -> dict[int, list[str]]:
     """By each part's id. Two images may share a name, and each still gets a file."""
     names: list[str] = []
     forms: list[Form] = []
+    with_extras: set[int] = set()
     for part in archive.index.parts:
         if part.names is None:
             raise MultilinearError(
-                f"{archive.path} holds an array, so the output must end in .npy."
+                f"{archive.path} holds an array, so the output must end in .npy or .npz."
             )
         shape = part.sample_shape
         if len(shape) < 2 or shape[2:] not in ((), (3,)) or part.dtype not in get_args(Depth):
             raise FileFormatError(
                 f"{archive.path} is damaged: its images are {part.dtype} of shape {shape}."
             )
+        with_extras |= {len(names) + position for position in (*part.alphas, *part.profiles)}
         names += part.names
         forms += [Form(shape[1], shape[0], len(shape) == 3, part.dtype)] * len(part.names)  # type: ignore[arg-type]
-    outputs = iter(output_names(names, forms))
+    outputs = iter(output_names(names, forms, with_extras))
     return {id(part): list(islice(outputs, part.n_samples)) for part in archive.index.parts}
 
 
@@ -185,14 +273,17 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
         first, stop = held.start, held.stop
         if first < selection.stop and stop > selection.start:
             wanted.append((entry, first, max(first, selection.start), min(stop, selection.stop)))
-    needed = max(
-        (prod(e.shape) * WORKING_BYTES * (1 + e.layout.double) for e, *_ in wanted), default=0
-    )
+    layers = [
+        (layer.layout, layer.shape(entry.shape, part.leading))
+        for entry, *_ in wanted
+        for layer in entry.layers
+    ]
+    needed = max(prod(shape) * WORKING_BYTES * (1 + layout.double) for layout, shape in layers)
     if needed > memory:
         raise MultilinearError(
             f"{archive.path} was written in chunks that need --memory {-(-needed // 10**6)}MB."
         )
-    bases = max(entry.layout.basis_elements(entry.shape) for entry, *_ in wanted)
+    bases = max(layout.basis_elements(shape) for layout, shape in layers)
     require_memory(
         needed + bases * BASIS_BYTES,
         f"Decoding a chunk of {archive.path}",
@@ -202,7 +293,7 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
         tick = ticker(len(wanted))
         for entry, first, start, stop in wanted:
             with quiet():
-                block = archive.decode(entry, out.dtype)
+                block = archive.decode(part, entry)
             samples = block.reshape(-1, *block.shape[part.leading :])[start - first : stop - first]
             rows = slice(start - selection.start, stop - selection.start)
             out[(rows, *entry.tile[part.leading :])] = samples

@@ -53,6 +53,7 @@ class ArrayFile:
     ) -> None:
         self.path, self._shape, self._memory = path, shape, memory
         entries = _entries(path, memory)
+        self._entries, self._labels_name = entries, labels
         self._entry = choosing.samples_entry(path, entries, key)
         self._vectors, self._named_as_labels = choosing.label_entries(entries, self._entry)
         self._given = None if labels is None else self._read_labels(entries, labels)
@@ -105,6 +106,28 @@ class ArrayFile:
             f"This needs labels, and nothing says which are those of {self.path}. {found}Pass "
             "--labels (labels= in Python) with a vector's name, or a .npy or text file."
         )
+
+    def besides_data(self) -> tuple[Array | None, list[str], bool]:
+        """For `compress`: any labels, the other arrays' names, and whether there are attributes.
+
+        The labels may run along any axis, since the array may be taken as it is stored.
+        """
+        labels, used = None, None
+        likely = [e for e in self._likely if prod(e.shape) == len(self)] or self._likely
+        if self._given is not None:
+            origin, labels = self._given
+            used = choosing.named(self._entries, os.fspath(self._labels_name or ""))
+            if len(labels) not in self._entry.shape:
+                require_one_each(labels, len(self), origin)
+        elif len(likely) == 1:
+            used, labels = likely[0], self._read_labels(likely, likely[0].name)[1]
+        if labels is not None and len(labels) not in self.data.shape:
+            labels = used = None
+        others = [e.name for e in self._entries if e is not self._entry and e is not used]
+        # MATLAB's attributes only say how it stored the array.
+        stored = self._entry.load() if self._entry.is_lazy and not self._is_matlab else None
+        holders = (stored, getattr(stored, "parent", None), getattr(stored, "file", None))
+        return labels, others, any(len(getattr(holder, "attrs", ())) for holder in holders)
 
     def to_dask(self) -> Any:
         """`data` as a Dask array. Workers open the file themselves where its format allows."""

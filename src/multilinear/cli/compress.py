@@ -1,12 +1,13 @@
 """`multilinear compress`."""
 
 import argparse
-from typing import Any
 
 from multilinear.cli import options
 from multilinear.cli.terminal import Report
 
 SUMMARY = "Compress images or an array to one archive. It is lossy; the default is 40 dB."
+#: People are shown this many of the names that were left out.
+MOST_NAMED = 8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,12 +37,20 @@ def run(arguments: argparse.Namespace) -> Report:
     options.check_output(arguments)
     source = open_lazily(arguments)
     names = ("psnr", "rmse", "max_error", "ratio", "ranks", "memory")
-    given: Any = source
-    if isinstance(source, ArrayFile):
-        # An array is compressed as it is stored, unless the options say how to read it.
-        if arguments.shape or arguments.sample_axis is not None:
-            source.find_samples(arguments.sample_axis)
-        given = source.data
-    report = compress(given, arguments.output, **{name: getattr(arguments, name) for name in names})
+    settings = {name: getattr(arguments, name) for name in names}
+    if not isinstance(source, ArrayFile):
+        settings["labels"] = arguments.labels
+    # An array is compressed as it is stored, unless the options say how to read it.
+    elif arguments.shape or arguments.sample_axis is not None:
+        source.find_samples(arguments.sample_axis)
+    report = compress(source, arguments.output, **settings)
     passed_over = None if isinstance(source, ArrayFile) else len(source.passed_over)
-    return {"passed_over": passed_over, **report.summary, "output": str(arguments.output)}
+    named = report.left_out
+    if not arguments.json and len(named) > MOST_NAMED + 1:
+        named = [*named[:MOST_NAMED], f"and {len(named) - MOST_NAMED:,} more, which --json lists"]
+    return {
+        "passed_over": passed_over,
+        **report.summary,
+        "left_out": named,
+        "output": str(arguments.output),
+    }

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from multilinear.algebra import kernels
-from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Shape
+from multilinear.algebra.types import DOUBLE, SINGLE, Array, DType, Shape, Tile
 from multilinear.compression.entropy import Decoder, Encoder
 from multilinear.compression.quantiser import Levels
 from multilinear.compression.tiling import Tiling
@@ -113,8 +113,8 @@ class Chunk:
         mean = None if layout.mean_step is None else read((1, *layout.core_shape[1:]))
         return cls(layout, read(layout.core_shape), bases, mean)
 
-    def to_array(self, shape: Shape, dtype: DType) -> Array:
-        """The block as it is given back: in its own dtype, rounded and clipped."""
+    def to_array(self, shape: Shape, dtype: DType, base: Array | None = None) -> Array:
+        """The block as it is given back: added to any `base`, in its dtype, rounded and clipped."""
         layout = self.layout
         core = np.empty(layout.core_shape, layout.dtype)
         Source(self.core).map(lambda b, _: layout.levels.values(b, core.dtype), _SMALL, core)
@@ -123,10 +123,13 @@ class Chunk:
         factors = {axis: basis.orthonormal().T for axis, basis in self.bases.items()}
         for axis in kernels.contraction_order(core.shape, factors):
             core = Data(Source(core), core.dtype).project({axis: factors[axis]})
+
+        def finished(block: Array, tile: Tile) -> Array:
+            values = block + layout.offset
+            return stored_as(values if base is None else values + base[tile].astype(DOUBLE), dtype)
+
         restored = Source(layout.tiling.joined(core, shape))
-        return restored.map(
-            lambda b, _: stored_as(b + layout.offset, dtype), _SMALL, np.empty(shape, dtype)
-        )
+        return restored.map(finished, _SMALL, np.empty(shape, dtype))
 
 
 _SMALL = Blocking(size=1 << 17)

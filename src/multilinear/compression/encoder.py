@@ -32,7 +32,7 @@ ADDED_TO_RANKS = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    layout: Layout
+    chunk: Chunk
     content: bytes
     #: The squared error of what a decoder returns, summed over all but the leading axes.
     errors: Array
@@ -41,8 +41,16 @@ class Coded:
 class _Prepared:
     """A block, transformed for about one error, that can be quantised at any step."""
 
-    def __init__(self, block: Array, rmse: float, ranks: Mapping[int, int] | None = None) -> None:
-        self._block = block
+    def __init__(
+        self,
+        block: Array,
+        rmse: float,
+        ranks: Mapping[int, int] | None = None,
+        base: Array | None = None,
+    ) -> None:
+        self._block, self._base = block, base
+        if base is not None:
+            block = np.subtract(block, base, dtype=DOUBLE)
         low, high = float(block.min()), float(block.max())
         # An offset would add one to the rank.
         self._offset = low / 2 + high / 2 if ranks is None else 0.0
@@ -110,7 +118,8 @@ class _Prepared:
 
     def errors(self, chunk: Chunk, leading: int) -> Array:
         block = self._block
-        restored, errors = chunk.to_array(block.shape, block.dtype), np.zeros(block.shape[:leading])
+        restored = chunk.to_array(block.shape, block.dtype, self._base)
+        errors = np.zeros(block.shape[:leading])
 
         def squares(part: Array, tile: Tile) -> tuple[Tile, Array]:
             mine = restored[tile]
@@ -134,10 +143,14 @@ class _Prepared:
 
 
 def encode_within_error(
-    block: Array, rmse: float, leading: int, ranks: Mapping[int, int] | None = None
+    block: Array,
+    rmse: float,
+    leading: int,
+    ranks: Mapping[int, int] | None = None,
+    base: Array | None = None,
 ) -> Coded:
-    """`leading` is the number of axes that count samples."""
-    prepared = _Prepared(block, rmse * (1 if ranks is None else ADDED_TO_RANKS**0.5), ranks)
+    """`leading` is the number of axes that count samples. Only what `base` lacks is coded."""
+    prepared = _Prepared(block, rmse * (1 if ranks is None else ADDED_TO_RANKS**0.5), ranks, base)
     budget, estimate = (
         min(rmse, 1e100) ** 2 * block.size * (1 - MARGIN),
         prepared.quantiser.squared_error,
@@ -178,7 +191,7 @@ def encode_within_error(
             f"A root mean square error of {rmse:.3g} is finer than the codec's arithmetic can "
             f"promise on values of this size; it reached {sqrt(error / block.size):.3g}."
         )
-    return Coded(best[0].layout, best[0].to_bytes(), best[1])
+    return Coded(best[0], best[0].to_bytes(), best[1])
 
 
 def encode_at_ranks(
@@ -188,7 +201,9 @@ def encode_at_ranks(
     ranks = {axis: min(rank, thin[axis]) for axis, rank in ranks.items()}
     keeps = {axis: Keep(ranks[axis]) for axis in sorted(ranks, reverse=True)}
     lost = hosvd.sequential(Data(Source(block), DOUBLE), keeps).squared_error / block.size
-    rounding = (block.dtype.kind != "f") / 12 + (1e-3 * full_range) ** 2
+    # In data of a bit or two, the usual allowance for rounding would be all that it holds.
+    rounding = min((block.dtype.kind != "f") / 12, (1e-2 * full_range) ** 2)
+    rounding += (1e-3 * full_range) ** 2
     return encode_within_error(block, sqrt(lost * (1 + ADDED_TO_RANKS) + rounding), leading, ranks)
 
 
@@ -204,7 +219,7 @@ def encode_within_bytes(block: Array, size: int, leading: int) -> Coded:
         if 0.5 < step / prepared.step < 2:
             break
         rmse = step / STEP_PER_ERROR
-    return Coded(chunk.layout, content, prepared.errors(chunk, leading))
+    return Coded(chunk, content, prepared.errors(chunk, leading))
 
 
 def _finest_within(prepared: _Prepared, size: int, least_step: float) -> tuple[float, Chunk, bytes]:

@@ -13,7 +13,9 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from multilinear.algebra.types import Array
 from multilinear.errors import UnreadableImageError
 from multilinear.images import netpbm
+from multilinear.images.extras import Extras, dropped_from
 from multilinear.images.faithful import (
+    colours_and_alpha,
     has_colour,
     has_sixteen_bits,
     in_plain_mode,
@@ -37,6 +39,7 @@ class Decoded:
     native: Form
     #: At that depth, and in the size and colour that were asked for.
     pixels: Array
+    extras: Extras
 
 
 class _PillowSettings:
@@ -56,10 +59,15 @@ class _PillowSettings:
 
 
 class ImageReader:
-    """Reads files from any thread, stretched to `size` and made `grey` if so asked."""
+    """Reads files from any thread, stretched to `size` and made `grey` if so asked.
 
-    def __init__(self, size: tuple[int, int] | None = None, grey: bool = False) -> None:
-        self._size, self._grey = size, grey
+    With `extras`, transparency is set apart among them, and not flattened onto white.
+    """
+
+    def __init__(
+        self, size: tuple[int, int] | None = None, grey: bool = False, extras: bool = False
+    ) -> None:
+        self._size, self._grey, self._extras = size, grey, extras
         # Reaching a TIFF's page means walking all those before it, unless the file stays open.
         self._paged: dict[str, ImageFile.ImageFile] = {}
         self._open_files = ExitStack()
@@ -105,7 +113,7 @@ class ImageReader:
             if not content:
                 raise UnreadableImageError("it is empty")
             if content[:2] in (b"P5", b"P6"):
-                return self._from_pixels(netpbm.read_binary(content))
+                return self._from_netpbm(content)
             image = Image.open(io.BytesIO(content), formats=FORMATS)
             if len(picture_pages(image)) > 1:
                 raise UnreadableImageError(
@@ -121,26 +129,38 @@ class ImageReader:
             self._paged[path] = Image.open(stream, formats=["TIFF"])
         return self._paged[path]
 
-    def _from_pixels(self, pixels: Array) -> Decoded:
+    def _from_netpbm(self, content: bytes) -> Decoded:
+        pixels = netpbm.read_binary(content)
         height, width = pixels.shape[:2]
         native = Form(
             width, height, pixels.ndim == 3, "uint8" if pixels.itemsize == 1 else "uint16"
         )
-        if self._size in (None, (width, height)) and not (self._grey and native.colour):
-            return Decoded(native, pixels)
-        return Decoded(native, self._as_asked(Image.fromarray(pixels)))
+        if self._size not in (None, (width, height)) or (self._grey and native.colour):
+            pixels = self._as_asked(Image.fromarray(pixels))
+        dropped = netpbm.dropped_from_header(content) if self._extras else frozenset()
+        return Decoded(native, pixels, Extras(dropped=dropped))
 
     def _decoded(self, image: ImageFile.ImageFile, content: bytes) -> Decoded:
         require_few_pixels(*image.size)
         refuse_silent_loss(image, content)
+        was_colour = image.mode == "RGB"
         scale = self._draft(image) if image.format in ("JPEG", "MPO") else 1
         image.load()
         if image.format in ("TIFF", "AVIF") or _ORIENTING & image.info.keys():
             ImageOps.exif_transpose(image, in_place=True)
-        plain = in_plain_mode(image)
+        plain, alpha = colours_and_alpha(image) if self._extras else (in_plain_mode(image), None)
         width, height = (scale * length for length in plain.size)
         native = Form(width, height, plain.mode == "RGB", _DEPTHS[plain.mode])
-        return Decoded(native, self._as_asked(plain))
+        if not self._extras:
+            return Decoded(native, self._as_asked(plain), Extras())
+        dropped = dropped_from(image) | netpbm.dropped_from_header(content)
+        if was_colour and not native.colour:
+            dropped |= {"colour"}
+        if content and getattr(image, "n_frames", 1) > 1:
+            dropped |= {"previews"}
+        opacity = None if alpha is None else self._as_asked(alpha)
+        extras = Extras(opacity, image.info.get("icc_profile") or None, dropped)
+        return Decoded(native, self._as_asked(plain, alpha), extras)
 
     def _draft(self, image: ImageFile.ImageFile) -> int:
         """Have a JPEG decoded straight to grey, and to a whole fraction of its size."""
@@ -156,11 +176,17 @@ class ImageReader:
             image.draft("L" if self._grey else None, (width // scale, height // scale))
         return width // image.width
 
-    def _as_asked(self, image: Image.Image) -> Array:
+    def _as_asked(self, image: Image.Image, alpha: Image.Image | None = None) -> Array:
         if self._grey and image.mode == "RGB":
             image = image.convert("L")
         if self._size is None or self._size == image.size:
             return np.asarray(image)
+        if alpha is not None and image.mode != "I;16":
+            # Pillow then weighs by opacity, so that hidden colours do not bleed into the edges.
+            merged = Image.merge(image.mode + "A", (*image.split(), alpha))
+            return np.asarray(
+                merged.resize(self._size, Image.Resampling.LANCZOS).convert(image.mode)
+            )
         # Pillow's 16-bit resampling wraps around where Lanczos overshoots.
         wide = image.convert("F") if image.mode == "I;16" else image
         resized = wide.resize(self._size, Image.Resampling.LANCZOS)

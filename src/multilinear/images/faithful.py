@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from multilinear.errors import UnreadableImageError
+from multilinear.images.extras import profile_space
 from multilinear.images.netpbm import DEEP_COLOUR
 
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _DESCRIPTION, _SAMPLE_FORMAT = 254, 258, 262, 270, 339
@@ -43,6 +44,11 @@ def picture_pages(image: ImageFile.ImageFile) -> list[int]:
 
 
 def refuse_silent_loss(image: ImageFile.ImageFile, content: bytes) -> None:
+    # The third byte of the AV1 configuration has a flag for more than 8 bits.
+    if image.format == "AVIF" and content[content.index(b"av1C") + 6] & 0x40:
+        raise UnreadableImageError(
+            "it has 10 or 12 bits, which would be cut to 8; save it as 8-bit, or as 16-bit grey PNG"
+        )
     if image.mode not in ("RGB", "RGBA", "CMYK", "LA"):
         return
     layout = image.tile[0].args if image.tile else None
@@ -83,6 +89,22 @@ def has_colour(image: Image.Image) -> bool:
     swatch = Image.frombytes("P", (256, 1), bytes(range(256)))
     swatch.putpalette(image.palette or [])
     return not (_uses_only_greys(swatch) or _uses_only_greys(image))
+
+
+def colours_and_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
+    """The picture in a plain mode, but not flattened; and its opacity, unless it is opaque."""
+    alpha, profile = None, image.info.get("icc_profile")
+    if image.mode.startswith("I") and "transparency" in image.info:
+        alpha = Image.fromarray(np.asarray(image) != image.info.pop("transparency")).convert("L")
+    elif image.has_transparency_data:
+        alpha = image.convert("RGBA").getchannel("A")
+    # Even a palette of greys needs three channels to carry a colour profile.
+    grey = not has_colour(image) and not (image.mode[0] == "P" and profile_space(profile) == "RGB")
+    if image.has_transparency_data or image.mode == "P":
+        plain = image.convert("RGBA").convert("L" if grey else "RGB")
+    else:
+        plain = in_plain_mode(image)
+    return plain, None if alpha is None or alpha.getextrema() == (255, 255) else alpha
 
 
 def _tags(image: Image.Image) -> Any:

@@ -15,7 +15,17 @@ from multilinear.images.form import require_few_pixels
 DEEP_COLOUR = "it has 16-bit colour, which would be cut to 8 bits; save it as 8-bit or as grey"
 
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
-_HEADER = re.compile(rb"P([56])" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
+_HEADER = re.compile(rb"P([2356])" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
+
+
+def dropped_from_header(content: bytes) -> frozenset[str]:
+    """What `read_binary` leaves behind."""
+    header = _HEADER.match(content)
+    lost = {
+        "text and other metadata": header and b"#" in header[0],
+        "scale of values": header and int(header[4]) not in (255, 65535),
+    }
+    return frozenset(kind for kind, is_lost in lost.items() if is_lost)
 
 
 def read_binary(content: bytes) -> Array:

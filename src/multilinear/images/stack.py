@@ -14,6 +14,7 @@ import numpy as np
 from multilinear.algebra.types import Array
 from multilinear.errors import MultilinearError, UnreadableImageError
 from multilinear.images.decoding import Decoded, ImageReader
+from multilinear.images.extras import Extras
 from multilinear.images.form import Form, in_form
 from multilinear.images.listing import ImageFile
 from multilinear.sources.memory import allocate, require_temporary
@@ -40,8 +41,9 @@ class Request:
     colour: bool = False
     deep: bool = False
 
-    def reader(self) -> ImageReader:
-        return ImageReader(self.size, self.grey or not (self.form is None or self.form.colour))
+    def reader(self, extras: bool = False) -> ImageReader:
+        grey = self.grey or not (self.form is None or self.form.colour)
+        return ImageReader(self.size, grey, extras)
 
     def form_for(self, native: Form) -> Form:
         width, height = self.size or (native.width, native.height)
@@ -119,11 +121,12 @@ def decode(files: Sequence[ImageFile], request: Request, memory: int, group: int
 
 @dataclass(frozen=True)
 class FormStack:
-    """The files of one form, and a function that gives their pixels."""
+    """The files of one form, and functions that give their pixels and their extras."""
 
     form: Form
     files: list[ImageFile]
     pixels: Callable[[], Array]
+    extras: Callable[[], Iterator[Extras]]
 
 
 @contextmanager
@@ -131,7 +134,10 @@ def decode_by_form(
     files: Sequence[ImageFile], request: Request, memory: int
 ) -> Iterator[tuple[list[FormStack], list[str]]]:
     """Decode each file in its own size, colour and depth, and list the ones that were skipped."""
-    places: dict[Form, list[tuple[ImageFile, int]]] = {}
+    # Each file, its place in the spool, and whether its alpha follows its pixels there.
+    places: dict[Form, list[tuple[ImageFile, int, bool, Extras]]] = {}
+    # Many images have the same profile, which is held once.
+    distinct: dict[Extras, Extras] = {}
     unreadable = []
 
     def store(result: tuple[ImageFile, Decoded | str]) -> None:
@@ -140,25 +146,39 @@ def decode_by_form(
             unreadable.append(image)
             return
         form = request.form_for(image.native)
-        places.setdefault(form, []).append((file, spool.tell()))
+        alpha, rest = (
+            image.extras.alpha,
+            replace(image.extras.in_form(image.native, form), alpha=None),
+        )
+        place = (file, spool.tell(), alpha is not None, distinct.setdefault(rest, rest))
+        places.setdefault(form, []).append(place)
         pixels = in_form(image.pixels, image.native.depth, form, file.place)
         spool.write(np.broadcast_to(pixels, form.shape).tobytes())
+        if alpha is not None:
+            spool.write(alpha.tobytes())
+
+    def extras(form: Form) -> Iterator[Extras]:
+        for _, offset, has_alpha, rest in places[form]:
+            if has_alpha:
+                spool.seek(offset + prod(form.shape) * np.dtype(form.depth).itemsize)
+                spool.readinto((alpha := np.empty(form.shape[:2], np.uint8)).data)
+            yield replace(rest, alpha=alpha) if has_alpha else rest
 
     def gather(form: Form) -> Array:
         pixels = allocate((len(places[form]), *form.shape), np.dtype(form.depth), memory // 8)
-        for image, (_, offset) in zip(pixels, places[form], strict=True):
+        for image, (_, offset, *_) in zip(pixels, places[form], strict=True):
             spool.seek(offset)
             spool.readinto(image.data)
             release_pages(image)
         return pixels
 
     with tempfile.TemporaryFile() as spool:
-        with request.reader() as reader, stage("Reading images"):
+        with request.reader(extras=True) as reader, stage("Reading images"):
             _, first = _first_readable(reader, files, request)
             require_temporary(len(files) * first.pixels.nbytes)
             run_all(lambda f: (f, _read(reader, f, request)), files, store, _workers(first, memory))
         stacks = [
-            FormStack(form, [f for f, _ in at], partial(gather, form))
+            FormStack(form, [f for f, *_ in at], partial(gather, form), partial(extras, form))
             for form, at in places.items()
         ]
         yield stacks, unreadable

@@ -1,13 +1,14 @@
-"""Archive files: a header, the chunks, an index and its checksum. See docs/file-format.md."""
+"""Archive files: a header, chunks, attachments, and an index. See docs/file-format.md."""
 
 import hashlib
 import os
 import struct
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from math import prod
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
@@ -15,17 +16,24 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
-from multilinear.algebra.types import Array, DType, Shape, Tile
-from multilinear.compression.chunk import Chunk, Layout
+from multilinear.algebra.types import Array, Shape, Tile
+from multilinear.compression import layers
+from multilinear.compression.chunk import Layout
+from multilinear.compression.layers import Layer
 from multilinear.errors import FileFormatError, MultilinearError
+from multilinear.sources.memory import require_memory
+from multilinear.storage.attachments import Attachment, digest_of
+from multilinear.storage.originals import Originals
 
-MAGIC, FORMAT_VERSION = b"\x89MLZ\r\n\x1a\n", 1
+MAGIC, FORMAT_VERSION = b"\x89MLZ\r\n\x1a\n", 2
 CODEC = "tucker-waves-1"
 _HEADER, _FOOTER = struct.Struct("<8sI"), struct.Struct("<Q32s")
 FRAME_BYTES = _HEADER.size + _FOOTER.size
 LARGEST_INDEX, LARGEST_CHUNK = 1 << 28, 25_000_000
 MOST_AXES, LONGEST_NAME, DEEPEST_NAME = 64, 4096, 255
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
+#: The channels and depths that can have transparency.
+_TRANSPARENT = {((), "uint8"), ((3,), "uint8"), ((), "uint16")}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,14 @@ class ChunkEntry:
     layout: Layout
     size: int
     digest: bytes
+    #: The samples that `layout` is for, if not all, and the layers that follow its stream.
+    samples: tuple[int, ...] | None = None
+    more_layers: tuple[Layer, ...] = ()
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        size = self.size - sum(layer.size for layer in self.more_layers)
+        return (Layer(self.samples, self.layout, size), *self.more_layers)
 
     @property
     def tile(self) -> Tile:
@@ -56,6 +72,9 @@ class Part:
     #: One per image; None for an array.
     names: tuple[str, ...] | None
     chunks: tuple[ChunkEntry, ...]
+    #: The number of each image's attachment, by its position; most have none.
+    alphas: dict[int, int] = field(default_factory=dict)
+    profiles: dict[int, int] = field(default_factory=dict)
 
     @property
     def n_samples(self) -> int:
@@ -98,13 +117,42 @@ class Part:
     def _can_decode(self, entry: ChunkEntry) -> bool:
         shape, samples = entry.shape, self.samples_in(entry)
         return (
-            entry.size >= 0
-            and min(shape) > 0
+            min(shape) > 0
             and prod(shape) <= 2 * LARGEST_CHUNK
             # Outer axes are cut first, so a chunk's samples are a run.
             and samples.stop - samples.start == prod(shape[: self.leading])
-            and entry.layout.fits(shape)
-            and entry.layout.restores(np.dtype(self.dtype))
+            and self._has_valid_layers(entry, len(samples))
+        )
+
+    def _has_valid_layers(self, entry: ChunkEntry, count: int) -> bool:
+        chosen = [layer.samples for layer in entry.layers if layer.samples is not None]
+        return (
+            all(layer.samples is not None for layer in entry.more_layers)
+            and all(s and all(a < b for a, b in pairwise((-1, *s, count))) for s in chosen)
+            and sum(map(len, chosen)) <= layers.MOST_DEPTH * count
+            and (entry.samples is None or len(set().union(*chosen)) == count)
+            and all(
+                layer.size >= 0
+                and layer.layout.fits(layer.shape(entry.shape, self.leading))
+                and layer.layout.restores(np.dtype(self.dtype))
+                for layer in entry.layers
+            )
+        )
+
+    def has_valid_extras(self, attachments: dict[int, Attachment]) -> bool:
+        def are_bytes(numbers: dict[int, int], fits: Callable[[Shape], bool]) -> bool:
+            return all(
+                0 <= position < len(self.names or ())
+                and (found := attachments.get(number))
+                and found.dtype == "|u1"
+                and fits(found.shape)
+                for position, number in numbers.items()
+            )
+
+        shape = self.sample_shape
+        is_picture = len(shape) > 1 and (shape[2:], self.dtype) in _TRANSPARENT
+        return are_bytes(self.alphas, lambda s: is_picture and s == shape[:2]) and are_bytes(
+            self.profiles, lambda s: len(s) == 1
         )
 
 
@@ -117,6 +165,8 @@ class Errors:
     relative_error: float
     worst: str
     worst_psnr: float | None
+    #: What the PSNR refers to, if that is the same for every image.
+    peak: float | None = None
 
 
 @dataclass(frozen=True)
@@ -125,10 +175,36 @@ class Index:
     parts: tuple[Part, ...]
     source_bytes: int
     errors: Errors
+    attachments: tuple[Attachment, ...] = ()
+    #: The number of the attachment that holds them.
+    labels: int | None = None
+    #: The kinds of thing in the source that were not kept. Format 1 says neither of these.
+    dropped: tuple[str, ...] | None = None
+    originals: Originals | None = None
 
+    @property
+    def stored(self) -> list[ChunkEntry | Attachment]:
+        """All that lies between the header and the index, in order."""
+        return [*(entry for part in self.parts for entry in part.chunks), *self.attachments]
 
-def digest_of(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:16]
+    def is_valid(self) -> bool:
+        parts, attachments = self.parts, dict(enumerate(self.attachments))
+        labels = None if self.labels is None else attachments.get(self.labels)
+        return (
+            bool(parts)
+            and (len(parts) == 1 or all(part.names for part in parts))
+            and all(attachment.is_valid() for attachment in self.attachments)
+            and all(part.is_valid() and part.has_valid_extras(attachments) for part in parts)
+            and (self.labels is None or (labels is not None and self._can_label(labels.shape)))
+            and (self.originals is None or self.originals.is_valid())
+            and (self.errors.peak or 0) >= 0
+            and all(len(kind) <= LONGEST_NAME for kind in self.dropped or ())
+        )
+
+    def _can_label(self, shape: Shape) -> bool:
+        """An array that is kept as it was stored may have its samples along any axis."""
+        part, *others = self.parts
+        return not others and len(shape) == 1 and shape[0] in (part.n_samples, *part.shape)
 
 
 def header() -> bytes:
@@ -158,9 +234,10 @@ class Archive:
     def __init__(self, path: str | os.PathLike[str], file: BinaryIO) -> None:
         self.path, self._file, self.size = path, file, os.fstat(file.fileno()).st_size
         self.version, self.index = self._read_index()
-        sizes = [entry.size for part in self.index.parts for entry in part.chunks]
-        entries = [id(entry) for part in self.index.parts for entry in part.chunks]
-        self._offsets = dict(zip(entries, np.cumsum([_HEADER.size, *sizes]).tolist(), strict=False))
+        stored = self.index.stored
+        starts = accumulate((entry.size for entry in stored), initial=_HEADER.size)
+        self._offsets = dict(zip(map(id, stored), starts, strict=False))
+        self._turn = threading.Lock()
 
     def _damaged(self, cause: str) -> FileFormatError:
         return FileFormatError(f"{self.path} is damaged: {cause}.")
@@ -194,11 +271,9 @@ class Archive:
             raise FileFormatError(
                 f"{self.path} uses the codec {index.codec!r}. Upgrade multilinear."
             )
-        coded = sum(entry.size for part in index.parts for entry in part.chunks)
-        named = len(index.parts) == 1 or all(part.names for part in index.parts)
-        if not (index.parts and named and all(part.is_valid() for part in index.parts)):
+        if not index.is_valid():
             raise self._damaged("its index contradicts itself")
-        if coded != self.size - FRAME_BYTES - length:
+        if sum(entry.size for entry in index.stored) != self.size - FRAME_BYTES - length:
             raise self._damaged("bytes were added or removed")
         for name in (name for part in index.parts for name in part.names or ()):
             path = PurePath(name)
@@ -211,25 +286,37 @@ class Archive:
                 raise self._damaged(f"the name {name!r} is not a plain path")
         return version, index
 
-    def _content(self, entry: ChunkEntry) -> bytes:
-        self._file.seek(self._offsets[id(entry)])
-        content = self._file.read(entry.size)
+    def _content(self, entry: ChunkEntry | Attachment) -> bytes:
+        with self._turn:
+            self._file.seek(self._offsets[id(entry)])
+            content = self._file.read(entry.size)
         if digest_of(content) != entry.digest:
-            raise self._damaged("a chunk does not match its checksum")
+            kind = "a chunk" if isinstance(entry, ChunkEntry) else "an attachment"
+            raise self._damaged(f"{kind} does not match its checksum")
         return content
 
     def verify(self) -> None:
-        for part in self.index.parts:
-            for entry in part.chunks:
-                self._content(entry)
+        for entry in self.index.stored:
+            self._content(entry)
 
-    def decode(self, entry: ChunkEntry, dtype: DType) -> Array:
-        content = self._content(entry)
+    def decode(self, part: Part, entry: ChunkEntry) -> Array:
+        content, dtype = self._content(entry), np.dtype(part.dtype)
         try:
-            return Chunk.from_bytes(content, entry.layout, entry.shape).to_array(entry.shape, dtype)
+            return layers.decode(content, entry.layers, entry.shape, part.leading, dtype)
         # The range decoder asserts on bits that no encoder wrote.
         except (ValueError, AssertionError) as error:
             raise self._damaged(f"a chunk cannot be decoded ({error})") from error
+
+    def attached(self, number: int | None) -> Array | None:
+        if number is None:
+            return None
+        entry = self.index.attachments[number]
+        require_memory(entry.nbytes, f"An attachment of {self.path}", "Use a larger machine.")
+        content = self._content(entry)
+        try:
+            return entry.unpacked(content)
+        except (ValueError, zlib.error) as error:
+            raise self._damaged(f"an attachment cannot be unpacked ({error})") from error
 
     def summary(self) -> dict[str, Any]:
         return summary_of(self.index, self.size)
@@ -238,6 +325,11 @@ class Archive:
 def summary_of(index: Index, size: int) -> dict[str, Any]:
     parts, errors = index.parts, index.errors
     raw = sum(prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts)
+    kept = {
+        "transparency": any(part.alphas for part in parts),
+        "colour profiles": any(part.profiles for part in parts),
+        "labels": index.labels is not None,
+    }
     return {
         "n_samples": sum(part.n_samples for part in parts),
         "sample_shape": parts[0].sample_shape if len(parts) == 1 else None,
@@ -246,9 +338,12 @@ def summary_of(index: Index, size: int) -> dict[str, Any]:
         "source_bytes": index.source_bytes,
         "raw_bytes": raw,
         "compression_ratio": raw / size,
-        "lossy": errors.rmse > 0,
+        "lossy": errors.rmse > 0 or (None if index.dropped is None else bool(index.dropped)),
+        "dropped": None if index.dropped is None else list(index.dropped),
+        "kept": [kind for kind, is_kept in kept.items() if is_kept],
         "rmse": errors.rmse,
         "psnr": np.inf if errors.psnr is None else errors.psnr,
+        "peak": errors.peak,
         "relative_error": errors.relative_error,
         "worst": errors.worst,
         "worst_psnr": np.inf if errors.worst_psnr is None else errors.worst_psnr,
