@@ -195,6 +195,15 @@ class TestExtras:
         assert len(mutations.split_archive(Path("x.mlz").read_bytes())[0]["attachments"]) == 1
         assert command.json("compress", "in", "-o", "grey.mlz", "--grey")["kept"] == []
 
+    def test_a_page_does_not_inherit_the_profile_of_the_one_before(self, command):
+        first, second = Image.fromarray(COLOUR), Image.fromarray(COLOUR)
+        first.info["icc_profile"] = SRGB
+        first.save("x.tif", save_all=True, append_images=[second])
+        assert Path("x.tif").read_bytes().count(SRGB) == 1
+        ml.compress("x.tif", "x.mlz")
+        command.json("decompress", "x.mlz", "-o", "out")
+        assert [opened(f"out/x-{n}.tif").info.get("icc_profile") for n in (1, 2)] == [SRGB, None]
+
     @pytest.mark.skipif(not features.check("avif"), reason="Pillow was built without AVIF")
     @pytest.mark.parametrize("image", [COLOUR, GREY], ids=["colour", "grey"])
     def test_deep_avif_is_refused(self, image):
@@ -254,10 +263,10 @@ class TestWhatIsLeftOut:
 
     def test_other_arrays_and_attributes(self):
         with h5py.File("x.h5", "w") as file:
-            file.update({"x": COLOUR, "wavelengths": [1, 2, 3]})
+            file.update({"x": COLOUR, "wavelengths": [1, 2, 3], "gain": 2})
             file["x"].attrs["unit"] = "nm"
         report = ml.compress("x.h5", "x.mlz", rmse=0.001)
-        assert (report.left_out, report.summary["lossy"]) == (["wavelengths"], True)
+        assert (report.left_out, report.summary["lossy"]) == (["wavelengths", "gain"], True)
         assert report.dropped == ["attributes", "other arrays"]
 
 

@@ -158,8 +158,8 @@ class _Tally:
     peaks: set[float] = field(default_factory=set)
 
     def add(self, part: Pending, errors: Array, peaks: Array, energy: float) -> None:
-        per_sample = (errors / np.where(peaks, peaks, 1) ** 2).ravel()
-        self.peaks.update(np.unique(peaks).tolist())
+        per_sample = (errors / peaks / peaks if peaks.any() else errors).ravel()
+        self.peaks |= {float(peaks.min()), float(peaks.max())}
         index = int(per_sample.argmax())
         share = float(per_sample[index]) / (part.size // errors.size)
         self.worst = max(self.worst, (share, part.names[index] if part.names else str(index)))
@@ -212,9 +212,10 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
         source = Source(part.load(), memory)
         surveyed = survey(source)
         surveyed = replace(surveyed, data=surveyed.data.in_double())
-        peaks = np.full(part.shape[: part.leading], surveyed.peak)
-        for place in np.ndindex(peaks.shape) if part.names else ():
-            peaks[place] = own_peak(source.array[place], surveyed.peak)
+        peaks = np.broadcast_to(surveyed.peak, part.shape[: part.leading])
+        if part.names:
+            own = [own_peak(source.array[at], surveyed.peak) for at in np.ndindex(peaks.shape)]
+            peaks = np.reshape(own, peaks.shape)
         entries, errors = [], np.zeros(peaks.shape)
         for tile in part_tiles:
             block, held = np.empty(shape_of(tile, part.shape), part.dtype), tile[: part.leading]

@@ -126,8 +126,13 @@ class ArrayFile:
         others = [e.name for e in self._entries if e is not self._entry and e is not used]
         # MATLAB's attributes only say how it stored the array.
         stored = self._entry.load() if self._entry.is_lazy and not self._is_matlab else None
-        holders = (stored, getattr(stored, "parent", None), getattr(stored, "file", None))
-        return labels, others, any(len(getattr(holder, "attrs", ())) for holder in holders)
+        items = {"": stored}
+        if (file := getattr(stored, "file", None)) is not None:
+            items["/"] = file
+            file.visititems(items.__setitem__)
+        # HDF5's single values are not among the entries.
+        others += [name for name, item in items.items() if getattr(item, "shape", None) == ()]
+        return labels, others, any(len(getattr(item, "attrs", ())) for item in items.values())
 
     def to_dask(self) -> Any:
         """`data` as a Dask array. Workers open the file themselves where its format allows."""

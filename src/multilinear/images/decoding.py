@@ -16,6 +16,7 @@ from multilinear.images import netpbm
 from multilinear.images.extras import Extras, dropped_from
 from multilinear.images.faithful import (
     colours_and_alpha,
+    forget_other_pages,
     has_colour,
     has_sixteen_bits,
     in_plain_mode,
@@ -143,6 +144,7 @@ class ImageReader:
     def _decoded(self, image: ImageFile.ImageFile, content: bytes) -> Decoded:
         require_few_pixels(*image.size)
         refuse_silent_loss(image, content)
+        forget_other_pages(image)
         was_colour = image.mode == "RGB"
         scale = self._draft(image) if image.format in ("JPEG", "MPO") else 1
         image.load()

@@ -12,6 +12,7 @@ from multilinear.images.extras import profile_space
 from multilinear.images.netpbm import DEEP_COLOUR
 
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _DESCRIPTION, _SAMPLE_FORMAT = 254, 258, 262, 270, 339
+_PROFILE = 34675
 #: In a TIFF's subfile type, the marks of a preview and of a transparency mask.
 _NOT_A_PICTURE = 0b101
 _JPEG_2000_SIZES = b"\xff\x4f\xff\x51"
@@ -41,6 +42,12 @@ def picture_pages(image: ImageFile.ImageFile) -> list[int]:
         raise UnreadableImageError(f"it is truncated or damaged at page {tiff.n_frames}")
     tiff.seek(min(pages, default=0))
     return pages or [0]
+
+
+def forget_other_pages(image: Image.Image) -> None:
+    """Pillow gives a TIFF's page the profile of one that it read earlier."""
+    if image.format == "TIFF" and _PROFILE not in _tags(image):
+        image.info.pop("icc_profile", None)
 
 
 def refuse_silent_loss(image: ImageFile.ImageFile, content: bytes) -> None:
