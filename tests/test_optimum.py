@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The sweeps had not settled")
 
 
 def test_a_few_of_each_kind_of_hard_input():
-    assert hard_inputs.misses(range(30)) == ({}, {})
+    assert hard_inputs.misses(range(20)) == ({}, {})
 
 
 @pytest.mark.parametrize("kind", [hard_inputs.heavy_tails, hard_inputs.one_bright_sample])

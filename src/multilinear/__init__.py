@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from multilinear.primitives import mode_product as mode_product
     from multilinear.primitives import unfold as unfold
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that the command does not wait for scikit-learn.
 _HOMES = {

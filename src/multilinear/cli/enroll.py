@@ -53,6 +53,7 @@ def run(arguments: argparse.Namespace) -> Report:
                 )
             samples = open_source(arguments, saved)
             check_samples(samples.source.shape, old.sample_shape)
+            old.check_scale(samples.source)
             gallery = old.with_more(_roster(samples, old.method, arguments.label), rate)
             save_gallery(arguments.into, gallery, saved.preparation, saved.feature_names)
     output = str(arguments.output or arguments.into)

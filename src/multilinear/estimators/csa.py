@@ -86,7 +86,7 @@ class CSA(Incremental[CSAModel], _Concurrent[CSAModel]):
     center : bool, default False
         Subtract the mean sample first. Errors stay relative to the uncentred data.
     init : {"auto", "identity"}, default "auto"
-        Start from a sample of each mode's fibres or, as published, from the identity.
+        Start from the sequential HOSVD or, as published, from the identity.
     stop : {"objective", "similarity"}, default "objective"
         Stop once the error is forecast to be within 1 + `tol` times its limit or, as published,
         once every mode's similarity to the previous sweep exceeds 1 - `tol`.

@@ -109,12 +109,16 @@ def fit_csa(
 ) -> CSAModel:
     """Fit CSA to the samples along axis 0. `multilinear.CSA` describes the options."""
     sample_shape = source.shape[1:]
-    check_max_error(max_error, ranks)
-    by_mode = None if ranks is None else check_ranks(ranks, sample_shape)
+    by_mode = check_options(
+        sample_shape,
+        ranks=ranks,
+        max_error=max_error,
+        init=init,
+        stop=stop,
+        tol=tol,
+        max_iter=max_iter,
+    )
     rule = stop_rule(stop, tol, max_iter)
-    if init not in ("auto", "identity"):
-        raise MultilinearError(f"init must be 'auto' or 'identity', not {init!r}.")
-
     with own_cores():
         surveyed = survey(source, center=center, max_error=max_error)
         data = surveyed.data

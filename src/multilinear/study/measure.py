@@ -103,11 +103,12 @@ def _errors(study: Study, data: Data) -> Rows:
     if split:
         train, test = (Data(source.subset(rows), data.dtype) for rows in (split.train, split.test))
         held_out = ladder.held_out_errors(train, test, design.ladder.values())
-    whole, rows = study.middle.quality, []
+    rows = []
 
     def add(
         method: str, rung: int, size: str, stored: int, error: float, unseen: float | None
     ) -> None:
+        whole = study.fits[rung].model.quality
         row = {"method": method, "rank": rung, "size": size, "stored_numbers": stored}
         row |= _figures(replace(whole, squared_error=float(error)), elements / stored)
         if split and unseen is not None:
