@@ -21,8 +21,8 @@ from threadpoolctl import threadpool_limits
 
 import multilinear as ml
 from multilinear.cli.main import main as multilinear
-from multilinear.storage.archive_file import is_archive
-from multilinear.storage.container import read_container
+from multilinear.codec.container import is_archive
+from multilinear.io.model_file import read_container
 
 TARGET = Path("out/file")
 #: What writes the old file, and what replaces it.

@@ -10,7 +10,8 @@ from base64 import b64encode
 import numpy as np
 from safetensors.numpy import load, save
 
-from multilinear.storage import archive_file, container
+from multilinear.codec import container as archive_file
+from multilinear.io import model_file as container
 
 INTEGERS = [0, 1, 2, 3, -1, 64, 65, 1000, 10**6, 2**31, 2**40, 2**63, 2**64, -(2**63), 10**400]
 FLOATS = [

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import multilinear as ml
-from multilinear.algebra import eigen, kernels
-from multilinear.algebra.buffers import reusing, temporary
-from multilinear.algebra.ranks import truncation_errors
-from multilinear.algebra.tiles import tiles
-from multilinear.solvers import krylov
+from multilinear.decompose.rank_table import truncation_errors
+from multilinear.engine import eigen, kernels
+from multilinear.engine import eigen as krylov
+from multilinear.engine.blocks import tiles
+from multilinear.engine.buffers import reusing, temporary
 
 shapes = st.lists(st.integers(1, 9), min_size=1, max_size=5).map(tuple)
 

@@ -14,9 +14,9 @@ from scipy.io import savemat
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import multilinear as ml
-from multilinear.sources import cluster as cluster_module
-from multilinear.sources.blocks import Blocking
-from multilinear.sources.opening import array_source
+from multilinear.engine.blocks import Blocking
+from multilinear.engine.sources import cluster as cluster_module
+from multilinear.engine.sources.opening import array_source
 
 
 @pytest.fixture(scope="module")

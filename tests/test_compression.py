@@ -18,8 +18,8 @@ from sklearn.datasets import load_sample_images
 from tensorly.datasets import load_indian_pines
 
 import multilinear as ml
-from multilinear.compression.entropy import Decoder, Encoder
-from multilinear.storage import archive_file
+from multilinear.codec import container as archive_file
+from multilinear.codec.waves.entropy import Decoder, Encoder
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -283,7 +283,7 @@ def test_memory_stays_within_the_budget_both_ways(tmp_path, faces):
     np.save(tmp_path / "x.npy", np.tile(faces.images, (30, 4, 4)))
     script = """
 import re, sys
-import multilinear.archives.packing, multilinear.archives.unpacking, multilinear.cli.inputs
+import multilinear.codec.packing, multilinear.codec.unpacking
 from multilinear.cli.main import main
 peak = lambda: int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before = peak()

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import multilinear as ml
-from multilinear.algebra.backend import to_host
-from multilinear.sources import device as device_module
+from multilinear.engine.arrays import to_host
+from multilinear.engine.sources import device as device_module
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 from sklearn.pipeline import make_pipeline
 
 import multilinear as ml
-from multilinear.solvers.subset_search import floating_search, forward_search
+from multilinear.subspaces.selection import floating_search, forward_search
 
 
 def scatters(x, y):

@@ -15,7 +15,7 @@ from PIL import Image
 from sklearn.base import clone
 
 import multilinear as ml
-from multilinear.algebra.backend import to_host
+from multilinear.engine.arrays import to_host
 
 pytestmark = pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
 

@@ -4,7 +4,7 @@ from scipy.ndimage import correlate
 from sklearn.pipeline import make_pipeline
 
 import multilinear as ml
-from multilinear.algebra import gabor
+from multilinear.subspaces import gabor
 
 
 def direct_magnitude(image, scale, orientation, orientations):

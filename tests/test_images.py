@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import multilinear as ml
-from multilinear.images.decoding import ImageReader
-from multilinear.sources.pages import shared_mapping
+from multilinear.engine.memory import shared_mapping
+from multilinear.io.images.decoding import ImageReader
 
 
 def save(path, pixels, **options):

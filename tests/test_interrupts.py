@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX sig
 SCRIPT = """
 import signal, time
 from multilinear.cli.main import main
-from multilinear.models import reducer
+from multilinear.subspaces import reducer
 
 def stall(*_):
     if {deaf}:  # As within a long LAPACK call, where no Python handler can run.

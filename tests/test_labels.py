@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.base import clone
 
 import multilinear as ml
-from multilinear.storage.container import read_container, write_container
+from multilinear.io.model_file import read_container, write_container
 
 pytestmark = pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
 

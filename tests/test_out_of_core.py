@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import multilinear as ml
-from multilinear.algebra.tiles import tiles
-from multilinear.models.csa import fit_csa
-from multilinear.sources import memory
-from multilinear.sources.stored import StoredSource
-from multilinear.sources.threads import read_ahead
+from multilinear.engine import memory
+from multilinear.engine.blocks import tiles
+from multilinear.engine.sources.stored import StoredSource
+from multilinear.engine.threads import read_ahead
+from multilinear.subspaces.csa import fit_csa
 
 PEAK = """
 import re, sys, warnings, h5py, numpy as np, multilinear as ml

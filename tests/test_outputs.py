@@ -13,8 +13,8 @@ from PIL import Image
 import multilinear as ml
 from multilinear.cli import options
 from multilinear.cli.main import main
-from multilinear.storage import atomic
-from multilinear.storage.galleries import editing_gallery, save_gallery
+from multilinear.io import atomic
+from multilinear.recognition.jobs import editing_gallery, save_gallery
 
 
 def contents(folder="."):

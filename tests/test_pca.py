@@ -9,9 +9,9 @@ from sklearn.decomposition import PCA as ReferencePCA
 from sklearn.neighbors import KNeighborsClassifier
 
 import multilinear as ml
-from multilinear.solvers import unfolding
-from multilinear.solvers.survey import survey
-from multilinear.sources.opening import array_source
+from multilinear.engine import unfolding
+from multilinear.engine.sources.opening import array_source
+from multilinear.engine.survey import survey
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])

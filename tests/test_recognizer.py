@@ -11,10 +11,10 @@ from sklearn.datasets import load_digits
 import multilinear as ml
 from benchmarks import splits
 from multilinear.cli.options import RECOGNITION_METHODS
-from multilinear.recognition.calibration import prediction_bound
-from multilinear.recognition.methods import METHODS
-from multilinear.recognition.splits import held_out_masks
-from multilinear.storage.container import read_container
+from multilinear.io.model_file import read_container
+from multilinear.recognition.calibrate import prediction_bound
+from multilinear.recognition.evaluation import held_out_masks
+from multilinear.recognition.pipeline import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
 

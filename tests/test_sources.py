@@ -8,8 +8,8 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import multilinear as ml
-from multilinear.sources.memory import parse_memory
-from multilinear.sources.threads import run_all, run_map
+from multilinear.engine.memory import parse_memory
+from multilinear.engine.threads import run_all, run_map
 
 
 def peak_bytes(call):

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 
 import multilinear as ml
-from multilinear.images.decoding import Form
-from multilinear.recognition.methods import METHODS
-from multilinear.storage import atomic, container
-from multilinear.storage.galleries import editing_gallery
-from multilinear.storage.model_file import FORMAT_VERSION
-from multilinear.storage.pictures import output_names
-from multilinear.storage.schemas import MODELS
+from multilinear.io import atomic
+from multilinear.io import model_file as container
+from multilinear.io.images.decoding import Form
+from multilinear.io.model_file import FORMAT_VERSION
+from multilinear.io.pictures import output_names
+from multilinear.recognition.jobs import editing_gallery
+from multilinear.recognition.pipeline import METHODS
+from multilinear.registry import MODELS
 
 GOLDEN = Path(__file__).parent / "golden"
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 
 import multilinear as ml
-from multilinear.study import rivals
+from multilinear.reports.study import rivals
 
 LABELS = ["<script>alert(1)<", "=1+1"]
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import multilinear as ml
-from multilinear.sources.blocks import Blocking
-from multilinear.sources.opening import array_source
+from multilinear.engine.blocks import Blocking
+from multilinear.engine.sources.opening import array_source
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX process")
 
@@ -116,7 +116,7 @@ def test_a_source_that_shrinks_within_a_block_ends_in_one_error(command, name, m
     script = f"""
 import os, threading
 from multilinear.cli.main import main
-from multilinear.sources.source import Source
+from multilinear.engine.sources.source import Source
 
 scan, turn = Source.scan, threading.Lock()
 

@@ -13,9 +13,9 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import multilinear as ml
-from multilinear.images.decoding import ImageReader
-from multilinear.sources import threads
-from multilinear.sources.threads import own_cores, run_map
+from multilinear.engine import threads
+from multilinear.engine.threads import own_cores, run_map
+from multilinear.io.images.decoding import ImageReader
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -100,7 +100,7 @@ def test_the_environment_binds_and_a_fit_shuts_no_thread_out_of_limits():
     script = """
 from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_info, threadpool_limits
-from multilinear.sources.threads import own_cores
+from multilinear.engine.threads import own_cores
 
 def cores():
     with own_cores() as count:

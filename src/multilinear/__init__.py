@@ -4,15 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from multilinear.archives.packing import compress as compress
-    from multilinear.archives.unpacking import decompress as decompress
-    from multilinear.arrayfiles.array_file import ArrayFile as ArrayFile
-    from multilinear.arrayfiles.array_file import load_array as load_array
+    from multilinear.codec.packing import compress as compress
+    from multilinear.codec.unpacking import decompress as decompress
     from multilinear.datasets.faces import make_faces as make_faces
-    from multilinear.decompositions import Tucker as Tucker
-    from multilinear.decompositions import hosvd as hosvd
-    from multilinear.decompositions import truncated_svd as truncated_svd
-    from multilinear.decompositions import tucker as tucker
+    from multilinear.decompose.hosvd import hosvd as hosvd
+    from multilinear.decompose.primitives import fold as fold
+    from multilinear.decompose.primitives import mode_product as mode_product
+    from multilinear.decompose.primitives import unfold as unfold
+    from multilinear.decompose.result import Tucker as Tucker
+    from multilinear.decompose.svd import truncated_svd as truncated_svd
+    from multilinear.decompose.tucker import tucker as tucker
     from multilinear.errors import CalibrationWarning as CalibrationWarning
     from multilinear.errors import FileFormatError as FileFormatError
     from multilinear.errors import MultilinearError as MultilinearError
@@ -28,23 +29,22 @@ if TYPE_CHECKING:
     from multilinear.estimators.recognizer import Recognizer as Recognizer
     from multilinear.estimators.recognizer import evaluate as evaluate
     from multilinear.estimators.selection import SelectComponents as SelectComponents
-    from multilinear.images.collection import ImageCollection as ImageCollection
-    from multilinear.images.collection import load_images as load_images
-    from multilinear.loading import load as load
-    from multilinear.primitives import fold as fold
-    from multilinear.primitives import mode_product as mode_product
-    from multilinear.primitives import unfold as unfold
+    from multilinear.io.arrays.array_file import ArrayFile as ArrayFile
+    from multilinear.io.arrays.array_file import load_array as load_array
+    from multilinear.io.images.collection import ImageCollection as ImageCollection
+    from multilinear.io.images.collection import load_images as load_images
+    from multilinear.io.model_file import load as load
 
 __version__ = "0.3.0"
 
 # Names load on first use, so that the command does not wait for scikit-learn.
 _HOMES = {
-    "ArrayFile": "arrayfiles.array_file",
+    "ArrayFile": "io.arrays.array_file",
     "CSA": "estimators.csa",
     "CalibrationWarning": "errors",
     "FileFormatError": "errors",
     "GaborTensor": "estimators.gabor",
-    "ImageCollection": "images.collection",
+    "ImageCollection": "io.images.collection",
     "LDA": "estimators.discriminant",
     "MLDA": "estimators.discriminant",
     "MPCA": "estimators.csa",
@@ -54,21 +54,21 @@ _HOMES = {
     "SelectComponents": "estimators.selection",
     "SubspaceClassifier": "estimators.classifiers",
     "TensorFaces": "estimators.classifiers",
-    "Tucker": "decompositions",
+    "Tucker": "decompose.result",
     "UnreadableImageError": "errors",
-    "compress": "archives.packing",
-    "decompress": "archives.unpacking",
+    "compress": "codec.packing",
+    "decompress": "codec.unpacking",
     "evaluate": "estimators.recognizer",
-    "fold": "primitives",
-    "hosvd": "decompositions",
-    "load": "loading",
-    "load_array": "arrayfiles.array_file",
-    "load_images": "images.collection",
+    "fold": "decompose.primitives",
+    "hosvd": "decompose.hosvd",
+    "load": "io.model_file",
+    "load_array": "io.arrays.array_file",
+    "load_images": "io.images.collection",
     "make_faces": "datasets.faces",
-    "mode_product": "primitives",
-    "truncated_svd": "decompositions",
-    "tucker": "decompositions",
-    "unfold": "primitives",
+    "mode_product": "decompose.primitives",
+    "truncated_svd": "decompose.svd",
+    "tucker": "decompose.tucker",
+    "unfold": "decompose.primitives",
 }
 __all__ = list(_HOMES)
 

@@ -7,6 +7,8 @@ from typing import Any
 class MultilinearError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
 
+    # A message writes a parameter as `name` or `name=value`, and a command shows it as its option.
+
 
 class UnreadableImageError(MultilinearError):
     """A file that looks like an image but cannot be decoded faithfully."""
@@ -29,3 +31,9 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
             f"{purpose} needs the package {module}. Install multilinear with its {extra} extra: "
             f'pip install ".[{extra}]" in a clone.'
         ) from error
+
+
+def require_consistent(condition: bool, field: str = "arrays") -> None:
+    """Models check each field against the others with this, since a file can hold anything."""
+    if not condition:
+        raise FileFormatError(f"its {field} and its other parts do not fit together")

@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
-from multilinear.algebra.types import Array
+from multilinear.engine.arrays import Array
 from multilinear.recognition.evaluation import Result
 
 #: The x values and the y values of a line.

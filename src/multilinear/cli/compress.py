@@ -30,9 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.archives.packing import compress
-    from multilinear.arrayfiles.array_file import ArrayFile
     from multilinear.cli.inputs import open_lazily
+    from multilinear.codec.packing import compress
+    from multilinear.io.arrays.array_file import ArrayFile
 
     options.check_output(arguments)
     source = open_lazily(arguments)

@@ -21,13 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.archives.unpacking import (
-        decompress_to_array,
-        decompress_to_folder,
-        labels_path,
-    )
-    from multilinear.sources.memory import parse_memory
-    from multilinear.storage.archive_file import open_archive
+    from multilinear.codec.container import open_archive
+    from multilinear.codec.unpacking import decompress_to_array, decompress_to_folder, labels_path
+    from multilinear.engine.memory import parse_memory
 
     as_array = arguments.output.suffix.lower() in (".npy", ".npz")
     options.check_output(arguments, folder=not as_array)

@@ -15,9 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.report.demo import PICTURE, STUDY, run_demo
-    from multilinear.storage.atomic import new_folder
-    from multilinear.study.page import PAGE
+    from multilinear.io.atomic import new_folder
+    from multilinear.reports.demo import PICTURE, STUDY, run_demo
+    from multilinear.reports.study.page import PAGE
 
     options.check_output(arguments, folder=True)
     with new_folder(arguments.output) as folder:

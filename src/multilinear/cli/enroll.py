@@ -30,9 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import open_source
-    from multilinear.models.reducer import check_samples
     from multilinear.recognition.gallery import fit_gallery
-    from multilinear.storage.galleries import editing_gallery, save_gallery
+    from multilinear.recognition.jobs import editing_gallery, save_gallery
+    from multilinear.subspaces.reducer import check_samples
 
     rate = arguments.false_accept_rate
     if arguments.into is None:

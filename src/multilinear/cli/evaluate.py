@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Report:
     chosen = {name: value for name, value in given.items() if value is not None}
     evaluation = evaluate_methods(samples.source, samples.labels(), samples.conditions(), **chosen)
     if arguments.output:
-        from multilinear.report.evaluation import write_plots
+        from multilinear.reports.evaluation import write_plots
 
         write_plots(evaluation, samples.source, arguments.output)
     summary = evaluation.summary()

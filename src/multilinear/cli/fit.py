@@ -75,8 +75,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import open_source
-    from multilinear.models import csa, lda, mpca, pca
-    from multilinear.storage.model_file import Saved, save_model
+    from multilinear.io.model_file import Saved, save_model
+    from multilinear.subspaces import csa, lda, mpca, pca
 
     method, chosen = arguments.method, _chosen_options(arguments)
     options.check_output(arguments)

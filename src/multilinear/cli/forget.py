@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from multilinear.storage.galleries import editing_gallery, save_gallery
+    from multilinear.recognition.jobs import editing_gallery, save_gallery
 
     with editing_gallery(arguments.gallery) as saved:
         # A gallery from Python may have numbers for labels.

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Table:
     from multilinear.cli.inputs import open_source
-    from multilinear.storage.galleries import load_gallery
+    from multilinear.recognition.jobs import load_gallery
 
     saved = load_gallery(arguments.gallery)
     records: list[dict[str, Any]] = []

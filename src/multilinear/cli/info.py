@@ -14,8 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import describe
-    from multilinear.storage.archive_file import is_archive, open_archive
-    from multilinear.storage.model_file import load_model
+    from multilinear.codec.container import is_archive, open_archive
+    from multilinear.io.model_file import load_model
 
     if is_archive(arguments.file):
         with open_archive(arguments.file) as archive:

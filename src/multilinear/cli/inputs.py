@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from multilinear.algebra.types import Array
-from multilinear.arrayfiles.array_file import ArrayFile, is_array_file, open_array
-from multilinear.arrayfiles.labels import read_labels, require_one_each
+from multilinear.engine.arrays import Array
+from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
-from multilinear.images.collection import ImageCollection, Preparation, load_images, source_of
-from multilinear.images.listing import would_list
-from multilinear.models.reducer import check_collection
-from multilinear.sources.source import Source
-from multilinear.storage.model_file import Saved
+from multilinear.io.arrays.array_file import ArrayFile, is_array_file, open_array
+from multilinear.io.dataset import source_of
+from multilinear.io.images.collection import ImageCollection, Preparation, load_images
+from multilinear.io.images.listing import would_list
+from multilinear.io.labels import read_labels, require_one_each
+from multilinear.io.model_file import Saved
+from multilinear.subspaces.reducer import check_collection
 
 _IMAGE_OPTIONS = ("size", "grey", "pattern", "exclude", "group_by")
 _ARRAY_OPTIONS = ("key", "shape", "sample_axis")

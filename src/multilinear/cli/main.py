@@ -70,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = build_parser().parse_args(words or ["--help"])
     from multilinear.cli import process
-    from multilinear.storage.atomic import discard_transients
+    from multilinear.io.atomic import discard_transients
 
     if argv is None:
         process.stop_promptly()

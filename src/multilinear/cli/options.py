@@ -136,7 +136,7 @@ def add_false_accept_rate(parser: argparse.ArgumentParser) -> None:
 
 def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None:
     """Refuse, before any work, an output that would destroy something."""
-    from multilinear.storage.atomic import refuse_existing
+    from multilinear.io.atomic import refuse_existing
 
     output: Path = arguments.output
     target = output.resolve()

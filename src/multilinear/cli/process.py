@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from multilinear.cli.terminal import printable, warn
 from multilinear.errors import MultilinearError, import_extra
-from multilinear.storage.atomic import discard_transients, protecting
+from multilinear.io.atomic import discard_transients, protecting
 
 INTERRUPTED = 130
 #: How long the work has to stop by itself after Ctrl-C.

@@ -19,8 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import keep_out_of_source, open_source
-    from multilinear.storage.model_file import load_reducer
-    from multilinear.storage.reconstructions import to_folder, to_npy
+    from multilinear.subspaces.jobs import load_reducer, to_folder, to_npy
 
     output = arguments.output
     as_array = output.suffix.lower() == ".npy"

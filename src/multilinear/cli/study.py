@@ -34,10 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import keep_out_of_source, open_source
-    from multilinear.storage.atomic import new_folder
-    from multilinear.study.design import design_for
-    from multilinear.study.measure import run_study
-    from multilinear.study.page import PAGE, write_study
+    from multilinear.io.atomic import new_folder
+    from multilinear.reports.study.design import design_for
+    from multilinear.reports.study.measure import run_study
+    from multilinear.reports.study.page import PAGE, write_study
 
     options.check_output(arguments, folder=True)
     keep_out_of_source(arguments)

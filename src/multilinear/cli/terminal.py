@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from multilinear.sources.progress import listening
+from multilinear.engine.progress import listening
 
 Report = Mapping[str, Any]
 

@@ -17,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from multilinear.cli.inputs import open_source
-    from multilinear.storage.arrays import new_npy, write_csv
-    from multilinear.storage.model_file import load_reducer
+    from multilinear.io.exports import new_npy, write_csv
+    from multilinear.subspaces.jobs import load_reducer
 
     output = arguments.output
     if output.suffix.lower() not in (".npy", ".csv"):

@@ -24,17 +24,16 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from multilinear.algebra.backend import to_host
-from multilinear.algebra.types import Array, Shape
+from multilinear.engine.arrays import Array, Shape, to_host
+from multilinear.engine.sources.opening import is_foreign, refuse_masks
+from multilinear.engine.sources.source import Mapped, Source
 from multilinear.errors import MultilinearError
-from multilinear.images.collection import ImageCollection, Preparation, source_of
-from multilinear.models.reducer import Reducer, check_collection, check_samples
-from multilinear.sources.masks import refuse_masks
-from multilinear.sources.opening import is_foreign
-from multilinear.sources.source import Mapped, Source
-from multilinear.sources.spelling import one_spelling
-from multilinear.storage.arrays import Destination, delivered
-from multilinear.storage.model_file import Saved, save_model
+from multilinear.io.dataset import source_of
+from multilinear.io.exports import Destination, delivered
+from multilinear.io.images.collection import ImageCollection, Preparation
+from multilinear.io.labels import one_spelling
+from multilinear.io.model_file import Saved, save_model
+from multilinear.subspaces.reducer import Reducer, check_collection, check_samples
 
 
 class Fitted(Protocol):
@@ -43,7 +42,11 @@ class Fitted(Protocol):
 
 
 Model = TypeVar("Model", bound=Fitted)
+
+
 Reducing = TypeVar("Reducing", bound=Reducer)
+
+
 Samples = ArrayLike | ImageCollection
 
 

@@ -12,5 +12,8 @@ from multilinear.estimators.recognizer import Recognizer
 from multilinear.estimators.selection import SelectComponents
 
 _ALL: list[type[Estimator[Any]]] = [CSA, MPCA, PCA, LDA, MLDA, SelectComponents]
+
 _ALL += [GaborTensor, Recognizer, TensorFaces, SubspaceClassifier]
+
+
 ESTIMATORS = {estimator.method_name: estimator for estimator in _ALL}

@@ -8,21 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from multilinear.algebra.ranks import RankRequest, check_count
-from multilinear.algebra.types import Array
+from multilinear.engine.arrays import Array
+from multilinear.engine.ranks import RankRequest, check_count
+from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
 from multilinear.estimators.base import Classifying, Samples, Supervised
 from multilinear.estimators.recognizer import Conditions, names_and_conditions
-from multilinear.models.labels import Classes
+from multilinear.io.labels import Classes, as_known
 from multilinear.recognition.classifiers import Classifier, Features, SomeMatcher, described
 from multilinear.recognition.gallery import Roster
-from multilinear.recognition.grid import Level
-from multilinear.recognition.matches import Match, matches
-from multilinear.recognition.samples import require_room, working_samples
+from multilinear.recognition.match import Match, matches
+from multilinear.recognition.prepare import require_room, working_samples
 from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
-from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
-from multilinear.sources.source import Source
-from multilinear.sources.spelling import as_known
+from multilinear.recognition.tensorfaces import Level, TensorFacesMatcher, fit_tensorfaces
 
 
 class _Classifier(Classifying, Supervised[Classifier[SomeMatcher]]):

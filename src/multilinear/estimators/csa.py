@@ -8,22 +8,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from multilinear.algebra.ranks import RankRequest, check_ranks
-from multilinear.algebra.types import Array, Shape
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.moments import WIDEST_SCATTER, Moments
+from multilinear.engine.ranks import RankRequest, check_ranks
+from multilinear.engine.sources.source import Mapped, Source
 from multilinear.estimators.base import Invertible, Samples
-from multilinear.estimators.incremental import Incremental
+from multilinear.estimators.incremental import Batches, Incremental
 from multilinear.estimators.modewise import Modewise
-from multilinear.models.csa import (
+from multilinear.subspaces.csa import (
     CSAModel,
     check_options,
     csa_from_moments,
     fit_csa,
     reduces_one_mode,
 )
-from multilinear.models.mpca import MPCAModel, fit_mpca
-from multilinear.solvers.batches import Batches
-from multilinear.solvers.moments import WIDEST_SCATTER, Moments
-from multilinear.sources.source import Mapped, Source
+from multilinear.subspaces.mpca import MPCAModel, fit_mpca
 
 Model = TypeVar("Model", bound=CSAModel)
 

@@ -6,16 +6,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.algebra.ranks import RankRequest, check_count
-from multilinear.algebra.types import DOUBLE, Array, Shape
+from multilinear.engine.arrays import DOUBLE, Array, Shape
+from multilinear.engine.moments import Moments, suits_moments
+from multilinear.engine.ranks import RankRequest, check_count
+from multilinear.engine.sources.source import Source
 from multilinear.estimators.base import Classifying, Samples, Supervised
 from multilinear.estimators.linear import Linear
 from multilinear.estimators.modewise import Modewise
-from multilinear.models.lda import LDAModel, Shrinkage, check_shrinkage, fit_lda, lda_from_moments
-from multilinear.models.mlda import MLDAModel, fit_mlda
-from multilinear.models.reducer import BlockFunction
-from multilinear.solvers.moments import Moments, suits_moments
-from multilinear.sources.source import Source
+from multilinear.subspaces.lda import (
+    LDAModel,
+    Shrinkage,
+    check_shrinkage,
+    fit_lda,
+    lda_from_moments,
+)
+from multilinear.subspaces.mlda import MLDAModel, fit_mlda
+from multilinear.subspaces.reducer import BlockFunction
 
 
 def _softmax(odds: Array) -> Array:

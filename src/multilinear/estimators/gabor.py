@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from multilinear.algebra.types import Array
+from multilinear.engine.arrays import Array
+from multilinear.engine.sources.source import Source
+from multilinear.engine.survey import survey
 from multilinear.estimators.base import Samples, Transformer
-from multilinear.models.gabor import GaborModel
-from multilinear.solvers.survey import survey
-from multilinear.sources.source import Source
-from multilinear.storage.arrays import Destination, delivered
+from multilinear.io.exports import Destination, delivered
+from multilinear.subspaces.gabor import GaborModel
 
 
 class GaborTensor(Transformer[GaborModel]):

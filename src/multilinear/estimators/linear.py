@@ -2,11 +2,10 @@
 
 from typing import TypeVar
 
-from multilinear.algebra.types import Array, Shape
-from multilinear.estimators.incremental import Incremental
-from multilinear.models.linear import LinearModel
-from multilinear.solvers.batches import Batches
-from multilinear.solvers.data import sample_axes
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.data import sample_axes
+from multilinear.estimators.incremental import Batches, Incremental
+from multilinear.subspaces.reducer import LinearModel
 
 Model = TypeVar("Model", bound=LinearModel)
 

@@ -2,10 +2,10 @@
 
 from typing import TypeVar
 
-from multilinear.algebra.types import Array, Shape
+from multilinear.engine.arrays import Array, Shape
 from multilinear.estimators.base import Samples, Transformer
-from multilinear.models.modewise import ModewiseModel
-from multilinear.storage.arrays import Destination, delivered
+from multilinear.io.exports import Destination, delivered
+from multilinear.subspaces.reducer import ModewiseModel
 
 Model = TypeVar("Model", bound=ModewiseModel)
 

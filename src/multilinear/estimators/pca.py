@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.algebra.types import Array, Shape
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.moments import Moments
+from multilinear.engine.sources.source import Source
 from multilinear.estimators.base import Invertible, Samples
 from multilinear.estimators.linear import Linear
-from multilinear.models.pca import PCAModel, check_batch_options, fit_pca, pca_from_moments
-from multilinear.solvers.moments import Moments
-from multilinear.sources.source import Source
-from multilinear.storage.arrays import delivered
+from multilinear.io.exports import delivered
+from multilinear.subspaces.pca import PCAModel, check_batch_options, fit_pca, pca_from_moments
 
 
 class PCA(Linear[PCAModel], Invertible[PCAModel]):

@@ -7,17 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.algebra.types import Array
+from multilinear.engine.arrays import Array
+from multilinear.engine.sources.opening import refuse_masks
+from multilinear.engine.sources.source import Source
 from multilinear.errors import CalibrationWarning
 from multilinear.estimators.base import Classifying, Samples, Supervised
-from multilinear.images.collection import ImageCollection
-from multilinear.recognition.calibration import check_rate
-from multilinear.recognition.evaluation import FACE_METHODS, Evaluation, evaluate_methods
+from multilinear.io.images.collection import ImageCollection
+from multilinear.recognition.calibrate import check_rate
+from multilinear.recognition.evaluation import FACE_METHODS, Evaluation, Split, evaluate_methods
 from multilinear.recognition.gallery import Gallery, Roster, fit_gallery, roster_for
-from multilinear.recognition.matches import Match
-from multilinear.recognition.splits import Split
-from multilinear.sources.masks import refuse_masks
-from multilinear.sources.source import Source
+from multilinear.recognition.match import Match
 
 Conditions = Mapping[str, ArrayLike]
 

@@ -7,13 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
-from multilinear.algebra.ranks import check_count
-from multilinear.algebra.types import Array, Shape
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.moments import Moments
+from multilinear.engine.ranks import check_count
 from multilinear.estimators.base import Invertible, Samples, Supervised
-from multilinear.estimators.incremental import Incremental
-from multilinear.models.selection import Search, SelectionModel, scatter_axes, select_from_moments
-from multilinear.solvers.batches import Batches
-from multilinear.solvers.moments import Moments
+from multilinear.estimators.incremental import Batches, Incremental
+from multilinear.subspaces.selection import (
+    Search,
+    SelectionModel,
+    scatter_axes,
+    select_from_moments,
+)
 
 
 class SelectComponents(

@@ -8,21 +8,19 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from multilinear.algebra import kernels
-from multilinear.algebra.backend import to_host
-from multilinear.algebra.types import SINGLE, Array, Shape, Tile
-from multilinear.errors import MultilinearError
-from multilinear.models.labels import Classes
-from multilinear.models.reducer import require_consistent
-from multilinear.models.scale import check_scale, is_image
-from multilinear.recognition.features import GRADIENT_FEATURES, gradient_features
-from multilinear.recognition.matcher import Matcher, Scores, score_in_blocks
-from multilinear.recognition.samples import at_most, in_batches, working_form
+from multilinear.engine import kernels
+from multilinear.engine.arrays import SINGLE, Array, Shape, Tile, to_host
+from multilinear.engine.blocks import Blocking, Kernel
+from multilinear.engine.progress import stage
+from multilinear.engine.sources.source import Source
+from multilinear.engine.survey import survey
+from multilinear.errors import MultilinearError, require_consistent
+from multilinear.io.labels import Classes
+from multilinear.recognition.describe import GRADIENT_FEATURES, gradient_features
+from multilinear.recognition.match import Matcher, Scores, score_in_blocks
+from multilinear.recognition.prepare import at_most, in_batches, working_form
 from multilinear.recognition.tensorfaces import TensorFacesMatcher
-from multilinear.solvers.survey import survey
-from multilinear.sources.blocks import Blocking, Kernel
-from multilinear.sources.progress import stage
-from multilinear.sources.source import Source
+from multilinear.subspaces.scale import check_scale, is_image
 
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
 Features = Literal["pixels", "gradients"]

@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from multilinear.algebra.types import Array
-from multilinear.errors import FileFormatError
-from multilinear.models.reducer import require_consistent
-from multilinear.models.scale import is_image
+from multilinear.engine.arrays import Array
+from multilinear.engine.sources.source import Source
+from multilinear.errors import FileFormatError, require_consistent
 from multilinear.recognition.classifiers import Classifier, described
 from multilinear.recognition.gallery import Gallery
-from multilinear.recognition.matcher import Matcher
-from multilinear.recognition.methods import METHODS
+from multilinear.recognition.match import Matcher
 from multilinear.recognition.nearest import NearestMatcher
-from multilinear.recognition.samples import working_samples
+from multilinear.recognition.pipeline import METHODS
+from multilinear.recognition.prepare import working_samples
 from multilinear.recognition.tensorfaces import TensorFacesMatcher
 from multilinear.recognition.whitened import WhitenedMatcher
-from multilinear.sources.source import Source
+from multilinear.subspaces.scale import is_image
 
 
 def check_gallery(gallery: Gallery[Any]) -> None:

@@ -7,20 +7,18 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from multilinear.algebra.types import Array, Shape
-from multilinear.errors import MultilinearError
-from multilinear.models.labels import Classes
-from multilinear.models.reducer import check_samples, require_consistent
-from multilinear.models.scale import SHORTEST_FLAT_IMAGE, check_scale, is_image
-from multilinear.recognition.calibration import Calibration, calibrate, check_rate
-from multilinear.recognition.grid import Level
-from multilinear.recognition.matcher import Enrolled, Matcher, Scores, score_in_blocks
-from multilinear.recognition.matches import Match, matches
-from multilinear.recognition.methods import METHODS, method_named
-from multilinear.recognition.samples import in_batches, roughness
-from multilinear.sources.source import Source
-from multilinear.sources.spelling import normal_form, one_spelling
-from multilinear.sources.threads import own_cores
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.sources.source import Source
+from multilinear.engine.threads import own_cores
+from multilinear.errors import MultilinearError, require_consistent
+from multilinear.io.labels import Classes, normal_form, one_spelling
+from multilinear.recognition.calibrate import Calibration, calibrate, check_rate
+from multilinear.recognition.match import Enrolled, Match, Matcher, Scores, matches, score_in_blocks
+from multilinear.recognition.pipeline import METHODS, method_named
+from multilinear.recognition.prepare import in_batches, roughness
+from multilinear.recognition.tensorfaces import Level
+from multilinear.subspaces.reducer import check_samples
+from multilinear.subspaces.scale import SHORTEST_FLAT_IMAGE, check_scale, is_image
 
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
 

@@ -5,13 +5,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from multilinear.algebra.types import DOUBLE, Array, Shape
-from multilinear.models.csa import CSAModel, fit_csa
-from multilinear.models.lda import LDAModel, fit_lda
-from multilinear.models.pca import PCAModel, fit_pca
-from multilinear.models.reducer import require_consistent
-from multilinear.recognition.matcher import Enrolled, Matcher, Scores, best_per_class
-from multilinear.sources.source import Source
+from multilinear.engine.arrays import DOUBLE, Array, Shape
+from multilinear.engine.sources.source import Source
+from multilinear.errors import require_consistent
+from multilinear.recognition.match import Enrolled, Matcher, Scores, best_per_class
+from multilinear.subspaces.csa import CSAModel, fit_csa
+from multilinear.subspaces.lda import LDAModel, fit_lda
+from multilinear.subspaces.pca import PCAModel, fit_pca
 
 Model = TypeVar("Model", PCAModel, LDAModel, CSAModel)
 

@@ -5,21 +5,20 @@ from math import prod
 
 import numpy as np
 
-from multilinear.algebra import eigen
-from multilinear.algebra.backend import HOST
-from multilinear.algebra.ranks import RankRequest
-from multilinear.algebra.types import Array
-from multilinear.models.csa import fit_csa
-from multilinear.models.reducer import require_consistent
-from multilinear.recognition.matcher import Matcher, Scores, positions_in_class
-from multilinear.recognition.samples import in_batches
-from multilinear.solvers.data import Data, sample_axes
-from multilinear.solvers.spectrum import SUBSPACE, Keep, leading
-from multilinear.solvers.survey import survey
-from multilinear.solvers.unfolding import Unfolding
-from multilinear.sources.blocks import WORK_BYTES
-from multilinear.sources.source import Source
-from multilinear.sources.threads import own_cores, run_all
+from multilinear.engine import eigen
+from multilinear.engine.arrays import HOST, Array
+from multilinear.engine.blocks import WORK_BYTES
+from multilinear.engine.data import Data, sample_axes
+from multilinear.engine.ranks import RankRequest
+from multilinear.engine.sources.source import Source
+from multilinear.engine.spectrum import SUBSPACE, Keep, leading
+from multilinear.engine.survey import survey
+from multilinear.engine.threads import own_cores, run_all
+from multilinear.engine.unfolding import Unfolding
+from multilinear.errors import require_consistent
+from multilinear.recognition.match import Matcher, Scores, positions_in_class
+from multilinear.recognition.prepare import in_batches
+from multilinear.subspaces.csa import fit_csa
 
 LARGEST_RANK, FOLDS = 60, 5
 

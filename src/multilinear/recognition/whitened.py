@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from multilinear.algebra import kernels
-from multilinear.algebra.types import Array, Shape
-from multilinear.models.reducer import require_consistent
-from multilinear.recognition.features import face_feature_widths
-from multilinear.recognition.matcher import Enrolled, Matcher, Scores, best_per_class
-from multilinear.solvers.data import Data
-from multilinear.solvers.moments import weighted, within_classes
-from multilinear.solvers.spectrum import ROUGH, Keep, leading
-from multilinear.solvers.survey import survey
-from multilinear.solvers.unfolding import Unfolding
-from multilinear.sources.source import Source
+from multilinear.engine import kernels
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.data import Data
+from multilinear.engine.moments import weighted, within_classes
+from multilinear.engine.sources.source import Source
+from multilinear.engine.spectrum import ROUGH, Keep, leading
+from multilinear.engine.survey import survey
+from multilinear.engine.unfolding import Unfolding
+from multilinear.errors import require_consistent
+from multilinear.recognition.describe import face_feature_widths
+from multilinear.recognition.match import Enrolled, Matcher, Scores, best_per_class
 
 MOST_DIRECTIONS = 400
 #: The weight of the sorted rows when a probe is lit like some enrolled image, and the distance

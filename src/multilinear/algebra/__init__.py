@@ -1,1 +1,0 @@
-"""Array arithmetic on data that is already in memory."""

@@ -1,1 +1,0 @@
-"""`compress` and `decompress`: sources to archives of chunks, and back."""

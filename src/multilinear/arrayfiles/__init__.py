@@ -1,1 +1,0 @@
-"""Array files as sources: NumPy, MATLAB, HDF5 and Zarr. Nothing is ever unpickled."""

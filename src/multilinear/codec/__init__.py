@@ -1,0 +1,1 @@
+"""`compress` and `decompress`: the archive, and a package for each codec."""

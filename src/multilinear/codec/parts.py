@@ -1,0 +1,152 @@
+"""What goes into an archive: an array, or a folder's images of each form."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+from math import floor, log2, prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multilinear.codec.container import CODEC, Attacher, ChunkEntry, Errors, Index, Part
+from multilinear.codec.originals import Originals, fingerprint
+from multilinear.engine.arrays import Array, DType, Shape
+from multilinear.engine.blocks import Span
+from multilinear.engine.memory import release_pages, shared_mapping
+from multilinear.engine.sources.opening import array_source
+from multilinear.engine.survey import peak_of
+from multilinear.errors import MultilinearError
+from multilinear.io.arrays.array_file import ArrayFile
+from multilinear.io.images.collection import ImageCollection
+from multilinear.io.images.stack import FormStack
+from multilinear.io.labels import as_labels, require_one_each
+
+#: In a mask or a map of classes, at least this share of the pixels equal the one above.
+FLAT = 0.9
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A part that is still to be coded. `load` is called when its turn comes."""
+
+    shape: Shape
+    leading: int
+    dtype: DType
+    names: tuple[str, ...] | None
+    load: Callable[[], Array]
+    alphas: dict[int, int] = field(default_factory=dict)
+    profiles: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def coded_as(self, chunks: tuple[ChunkEntry, ...]) -> Part:
+        dtype = self.dtype.name
+        return Part(self.shape, self.leading, dtype, self.names, chunks, self.alphas, self.profiles)
+
+
+@dataclass
+class Contents:
+    attacher: Attacher
+    parts: list[Pending] = field(default_factory=list)
+    source_bytes: int = 0
+    labels: int | None = None
+    fingerprints: list[bytes] = field(default_factory=list)
+    #: A message per damaged image, the names of other files or arrays, and all losses by kind.
+    unreadable: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    dropped: set[str] = field(default_factory=set)
+
+    def index(self, parts: list[Part], errors: Errors) -> Index:
+        return Index(
+            CODEC,
+            tuple(parts),
+            self.source_bytes,
+            errors,
+            tuple(self.attacher.numbers),
+            self.labels,
+            tuple(sorted(self.dropped)),
+            Originals.of(self.fingerprints),
+        )
+
+
+@contextmanager
+def contents_of(X: Any, origin: Path | None, labels: Any, memory: int) -> Iterator[Contents]:
+    """`X` is a collection, an array file or an array; `origin` is where an array is stored."""
+    with tempfile.TemporaryFile() as spool, ExitStack() as images:
+        contents, found = Contents(Attacher(spool)), None
+        if isinstance(X, ImageCollection):
+            stacks, contents.unreadable = images.enter_context(X.by_form(memory))
+            paths = {file.path for stack in stacks for file in stack.files}
+            contents.parts = [_image_part(stack, contents) for stack in stacks]
+            contents.source_bytes = sum(map(os.path.getsize, paths))
+            contents.fingerprints = list(map(fingerprint, paths))
+            contents.left_out = X.passed_over
+            contents.dropped |= {"other files"} if X.passed_over or contents.unreadable else set()
+        else:
+            found = _add_array(X, origin, contents, memory)
+        if labels is not None:
+            part, *others = contents.parts
+            if others:
+                raise MultilinearError("Labels need images of one size, colour and depth.")
+            found = as_labels(np.asarray(labels), "labels")
+            require_one_each(found, prod(part.shape[: part.leading]), "labels")
+        contents.labels = None if found is None else contents.attacher.add(found)
+        yield contents
+
+
+def _add_array(X: Any, origin: Path | None, contents: Contents, memory: int) -> Array | None:
+    """Returns the labels that came with it."""
+    labels = None
+    if isinstance(X, ArrayFile):
+        labels, contents.left_out, has_attributes = X.besides_data()
+        contents.dropped |= {"other arrays"} if contents.left_out else set()
+        contents.dropped |= {"attributes"} if has_attributes else set()
+        X = X.data
+    source = array_source(X, memory)
+    if source.dtype.itemsize > 8:
+        raise MultilinearError(f"{source.dtype} is wider than the codec; convert it to float64.")
+    part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host)
+    contents.parts, contents.source_bytes = [part], part.size * part.dtype.itemsize
+    # An array can be restored only to these kinds of file, so no other is at risk.
+    if origin and origin.suffix.lower() in (".npy", ".npz") and origin.is_file():
+        contents.fingerprints = [fingerprint(origin)]
+    elif isinstance(X, np.ndarray) and shared_mapping(X) is None:
+        contents.fingerprints = [fingerprint(source.array)]
+    return labels
+
+
+def _image_part(stack: FormStack, contents: Contents) -> Pending:
+    """Where each label has as many images, they may be the same views or lights: a mode to try."""
+    runs = [len(list(run)) for _, run in groupby(file.label for file in stack.files)]
+    is_grid = len(runs) > 1 and len(set(runs)) == 1 and runs[0] > 1
+    leading = (len(runs), runs[0]) if is_grid else (len(stack.files),)
+    shape, names = (*leading, *stack.form.shape), tuple(file.name for file in stack.files)
+    dtype = np.dtype(stack.form.depth)
+    part = Pending(shape, len(leading), dtype, names, lambda: stack.pixels().reshape(shape))
+    for position, extras in enumerate(stack.extras()):
+        contents.dropped |= extras.dropped
+        if extras.alpha is not None:
+            part.alphas[position] = contents.attacher.add(extras.alpha)
+        if extras.profile is not None:
+            part.profiles[position] = contents.attacher.add(np.frombuffer(extras.profile, np.uint8))
+    return part
+
+
+def own_peak(image: Array, common: float) -> float:
+    """The peak of one image, among others of its form whose peak is `common`."""
+    peak = peak_of(Span(float(image.min()), float(image.max())), image.dtype)
+    if image.dtype.kind == "f":
+        # Floats have no bits to count. Halving the common range lets similar images share a peak.
+        peak = common / 2 ** floor(log2(common / peak)) if peak else common
+    elif image.itemsize == 1 and 3 < peak < common:
+        # A photograph that is merely dark has noise, which its few bits should not magnify.
+        same = np.count_nonzero(image[1:] == image[:-1])
+        peak = peak if same >= FLAT * image[1:].size else common
+    release_pages(image)
+    return peak

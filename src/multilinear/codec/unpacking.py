@@ -1,0 +1,311 @@
+"""Read an archive back, whole or in part."""
+
+import os
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, product
+from math import prod
+from pathlib import Path
+from typing import Any, Literal, get_args, overload
+
+import numpy as np
+
+from multilinear.codec.container import Archive, Part, open_archive
+from multilinear.codec.originals import spare_originals
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.memory import (
+    allocate,
+    parse_memory,
+    release_pages,
+    require_disk,
+    require_memory,
+)
+from multilinear.engine.progress import quiet, stage, ticker
+from multilinear.engine.threads import own_cores, run_all
+from multilinear.errors import FileFormatError, MultilinearError
+from multilinear.io.atomic import new_file, new_folder
+from multilinear.io.exports import new_npy
+from multilinear.io.images.form import Depth, Form
+from multilinear.io.pictures import output_names, write_image
+
+Only = str | int | slice | None
+#: What decoding a chunk takes, per element of a float32 chunk; a float64 one takes twice as much.
+WORKING_BYTES = 18
+#: What making a chunk's bases orthonormal takes, per element of theirs.
+BASIS_BYTES = 32
+_LESS = "or pick some of the samples with --only (only= in Python)."
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """A run of a part's samples."""
+
+    part: Part
+    start: int
+    stop: int
+    #: Whether one sample was asked for, rather than a run of one.
+    single: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return (self.stop - self.start, *self.part.sample_shape)
+
+    @property
+    def array_shape(self) -> Shape:
+        """With a last channel of alpha, if any image of the part has transparency."""
+        return (*self.shape[:3], prod(self.shape[3:]) + 1) if self.part.alphas else self.shape
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.array_shape) * np.dtype(self.part.dtype).itemsize
+
+
+Restored = Array | dict[str, Array]
+
+
+@overload
+def decompress(
+    path: str | os.PathLike[str],
+    only: Only = None,
+    *,
+    return_labels: Literal[False] = False,
+    memory: int | str | None = None,
+) -> Restored: ...
+
+
+@overload
+def decompress(
+    path: str | os.PathLike[str],
+    only: Only = None,
+    *,
+    return_labels: Literal[True],
+    memory: int | str | None = None,
+) -> tuple[Restored, Array | None]: ...
+
+
+def decompress(
+    path: str | os.PathLike[str],
+    only: Only = None,
+    *,
+    return_labels: bool = False,
+    memory: int | str | None = None,
+) -> Restored | tuple[Restored, Array | None]:
+    """The array, or the stack of images, that `compress` wrote to `path`, in its own dtype.
+
+    Images of several sizes or depths come back as a dict, by name. Transparency is a last channel.
+    `only` picks an image by its name, or an index or slice along axis 0, and decodes only the
+    chunks that hold it. With `return_labels`, the result is a pair: that, and its labels or None.
+    """
+    budget = parse_memory(memory)
+    with open_archive(path) as archive:
+        selections = _select(archive, only)
+        require_memory(
+            sum(selection.nbytes for selection in selections),
+            f"Decompressing {path}",
+            f"Write it to a .npy file with 'multilinear decompress', {_LESS}",
+        )
+        arrays = [
+            _with_alpha(archive, s, np.empty(s.array_shape, s.part.dtype), budget)
+            for s in selections
+        ]
+        labels = _labels(archive, selections[0])
+    restored: Restored = np.asarray(arrays[0][0]) if selections[0].single else arrays[0]
+    if len(arrays) > 1:
+        restored = {
+            name: image
+            for selection, array in zip(selections, arrays, strict=True)
+            for name, image in zip(selection.part.names or (), array, strict=True)
+        }
+    return (restored, labels) if return_labels else restored
+
+
+def labels_path(archive: Archive, output: Path) -> Path | None:
+    """Where the archive's labels go, if it has any: in a `.npz`, beside a `.npy`, in a folder."""
+    places = {".npz": output, ".npy": output.parent / f"{output.stem}.labels.npy"}
+    place = places.get(output.suffix.lower(), output / "labels.npy")
+    return None if archive.index.labels is None else place
+
+
+def decompress_to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
+    """Write a `.npy` or `.npz` file. Returns the number of samples written."""
+    selection, *others = _select(archive, only)
+    if others:
+        raise MultilinearError(
+            f"{archive.path} holds images of several sizes or depths, which one array cannot. "
+            "Write a folder instead."
+        )
+    _require_room(archive, [selection], output)
+    shape, dtype = selection.array_shape[selection.single :], np.dtype(selection.part.dtype)
+    labels, originals = _labels(archive, selection), archive.index.originals
+    if output.suffix.lower() == ".npz":
+        room = allocate(selection.array_shape, dtype, memory // 8)
+        data = _with_alpha(archive, selection, room, memory).reshape(shape)
+        arrays: dict[str, Any] = {} if labels is None else {"labels": labels}
+        with new_file(output) as staged:
+            with staged.open("wb") as file:
+                np.savez(file, data=data, **arrays)
+            spare_originals(originals, [(staged, output)])
+        return selection.shape[0]
+    with new_npy(output, shape, dtype) as array:
+        _with_alpha(archive, selection, array.reshape(selection.array_shape), memory)
+        spare_originals(originals, [(Path(array.filename), output)])  # type: ignore[attr-defined]
+        if labels is not None and (beside := labels_path(archive, output)):
+            with new_file(beside) as staged, staged.open("wb") as file:
+                np.save(file, labels)
+    return selection.shape[0]
+
+
+def decompress_to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
+    """Returns the number of images written."""
+    selections, outputs = _select(archive, only), _output_names(archive)
+    _require_room(archive, selections, output)
+    with new_folder(output) as folder:
+
+        def write(part: Part, placed: tuple[int, Array]) -> None:
+            position, image = placed
+            name = outputs[id(part)][position]
+            alpha = archive.attached(part.alphas.get(position))
+            profile = archive.attached(part.profiles.get(position))
+            try:
+                write_image(
+                    folder / name, image, alpha, b"" if profile is None else profile.tobytes()
+                )
+            # A name from another system may be one that this disk cannot take.
+            except OSError as error:
+                cause = error.strerror or error
+                raise MultilinearError(f"Cannot write {output / name}: {cause}.") from error
+            release_pages(image)
+
+        for selection in selections:
+            room = allocate(selection.shape, np.dtype(selection.part.dtype), memory // 8)
+            images = _decoded(archive, selection, room, memory)
+            with stage("Writing images"):
+                run_all(partial(write, selection.part), list(enumerate(images, selection.start)))
+        names = [name for s in selections for name in outputs[id(s.part)][s.start : s.stop]]
+        spare_originals(archive.index.originals, [(folder / name, output / name) for name in names])
+        if (labels := _labels(archive, selections[0])) is not None:
+            np.save(folder / "labels.npy", labels)
+    return len(names)
+
+
+def _labels(archive: Archive, selection: _Selection) -> Array | None:
+    labels = archive.attached(archive.index.labels)
+    # Those that run along another axis of an array belong to every slice of it.
+    if labels is not None and len(labels) == selection.part.n_samples:
+        labels = labels[selection.start : selection.stop]
+    return None if labels is None else labels.copy()
+
+
+def _with_alpha(archive: Archive, selection: _Selection, out: Array, memory: int) -> Array:
+    """Fill `out`, which has the selection's `array_shape`."""
+    if not (alphas := selection.part.alphas):
+        return _decoded(archive, selection, out, memory)
+    _decoded(archive, selection, out[..., :3] if out.shape[3] == 4 else out[..., 0], memory)
+    scale = out.dtype.type(np.iinfo(out.dtype).max // 255)
+    for position, image in enumerate(out, selection.start):
+        alpha = archive.attached(alphas.get(position))
+        image[..., -1] = scale * (255 if alpha is None else alpha)
+        release_pages(image)
+    return out
+
+
+def _require_room(archive: Archive, selections: list[_Selection], output: Path) -> None:
+    destination = output.expanduser().resolve()
+    require_disk(
+        next(folder for folder in (destination, *destination.parents) if folder.is_dir()),
+        sum(selection.nbytes for selection in selections),
+        f"Decompressing {archive.path}",
+        f"Choose an output on a larger disk, {_LESS}",
+    )
+
+
+def _output_names(archive: Archive) -> dict[int, list[str]]:
+    """By each part's id. Two images may share a name, and each still gets a file."""
+    names: list[str] = []
+    forms: list[Form] = []
+    with_extras: set[int] = set()
+    for part in archive.index.parts:
+        if part.names is None:
+            raise MultilinearError(
+                f"{archive.path} holds an array, so the output must end in .npy or .npz."
+            )
+        shape = part.sample_shape
+        if len(shape) < 2 or shape[2:] not in ((), (3,)) or part.dtype not in get_args(Depth):
+            raise FileFormatError(
+                f"{archive.path} is damaged: its images are {part.dtype} of shape {shape}."
+            )
+        with_extras |= {len(names) + position for position in (*part.alphas, *part.profiles)}
+        names += part.names
+        forms += [Form(shape[1], shape[0], len(shape) == 3, part.dtype)] * len(part.names)  # type: ignore[arg-type]
+    outputs = iter(output_names(names, forms, with_extras))
+    return {id(part): list(islice(outputs, part.n_samples)) for part in archive.index.parts}
+
+
+def _select(archive: Archive, only: Only) -> list[_Selection]:
+    parts = archive.index.parts
+    if only is None:
+        return [_Selection(part, 0, part.n_samples) for part in parts]
+    if isinstance(only, str):
+        for name, part in product((only, unicodedata.normalize("NFC", only)), parts):
+            if name in (names := part.names or ()):
+                return [_Selection(part, names.index(name), names.index(name) + 1, single=True)]
+        span = re.fullmatch(r"(-?\d+)?:(-?\d+)?|(-?\d+)", only)
+        if span is None:
+            example = repr(parts[0].names[0]) if parts[0].names else "3, or 3:7"
+            raise MultilinearError(
+                f"{archive.path} holds no {only!r}. Ask for one such as {example}."
+            )
+        only = (
+            int(span[3]) if span[3] else slice(*(text and int(text) for text in span.groups()[:2]))
+        )
+    count = parts[0].n_samples
+    if len(parts) > 1:
+        raise MultilinearError(
+            f"{archive.path} holds images of several sizes; pick one by its name."
+        )
+    if isinstance(only, slice) and (run := range(count)[only]) and run.step == 1:
+        return [_Selection(parts[0], run.start, run.stop)]
+    if isinstance(only, int | np.integer) and -count <= only < count:
+        return [_Selection(parts[0], only % count, only % count + 1, single=True)]
+    raise MultilinearError(
+        f"Cannot pick {only} from {count} samples: give an index or a plain run."
+    )
+
+
+def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -> Array:
+    """Fill `out` from the chunks that overlap the selection."""
+    part, wanted = selection.part, []
+    for entry in part.chunks:
+        held = part.samples_in(entry)
+        first, stop = held.start, held.stop
+        if first < selection.stop and stop > selection.start:
+            wanted.append((entry, first, max(first, selection.start), min(stop, selection.stop)))
+    layers = [
+        (layer.layout, layer.shape(entry.shape, part.leading))
+        for entry, *_ in wanted
+        for layer in entry.layers
+    ]
+    needed = max(prod(shape) * WORKING_BYTES * (1 + layout.double) for layout, shape in layers)
+    if needed > memory:
+        raise MultilinearError(
+            f"{archive.path} was written in chunks that need --memory {-(-needed // 10**6)}MB."
+        )
+    bases = max(layout.basis_elements(shape) for layout, shape in layers)
+    require_memory(
+        needed + bases * BASIS_BYTES,
+        f"Decoding a chunk of {archive.path}",
+        "Decompress it on a larger machine.",
+    )
+    with own_cores(), stage("Decompressing"):
+        tick = ticker(len(wanted))
+        for entry, first, start, stop in wanted:
+            with quiet():
+                block = archive.decode(part, entry)
+            samples = block.reshape(-1, *block.shape[part.leading :])[start - first : stop - first]
+            rows = slice(start - selection.start, stop - selection.start)
+            out[(rows, *entry.tile[part.leading :])] = samples
+            release_pages(out)
+            tick()
+    return out

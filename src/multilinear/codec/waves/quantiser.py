@@ -1,0 +1,81 @@
+"""Round coefficients to whole steps, toward zero where that saves more bits than it loses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from multilinear.engine import kernels
+from multilinear.engine.arrays import Array, DType
+from multilinear.engine.blocks import Blocking
+from multilinear.engine.data import Data
+from multilinear.engine.filters import blur_matrix
+from multilinear.engine.sources.source import Source
+
+#: Rounding leans toward zero by LEAN * step / (the neighbours' size), up to MOST_LEAN:
+#: among small neighbours, a non-zero entry is a costly surprise.
+LEAN, MOST_LEAN = 0.09, 0.6
+#: The width of that neighbourhood, in entries.
+REACH = 2.0
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What whole numbers stand for: q * step, with `one` steps for a magnitude of 1."""
+
+    step: float
+    one: float
+    #: Added to larger magnitudes.
+    bias: float
+
+    def values(self, integers: Array, dtype: DType) -> Array:
+        magnitudes = np.abs(integers)
+        corrections = (np.array([0, self.one - 1, self.bias]) * self.step).astype(dtype)
+        values = magnitudes.astype(dtype)
+        values *= self.step
+        values += corrections.take(np.minimum(magnitudes, 2))
+        return np.asarray(np.copysign(values, integers, out=values, dtype=dtype))
+
+
+class Quantiser:
+    """Quantises one core at any step."""
+
+    def __init__(self, core: Array, smooth_axes: tuple[int, ...]) -> None:
+        self._core = core
+        blurs = {
+            axis: blur_matrix(core.shape[axis], core.shape[axis], REACH) for axis in smooth_axes
+        }
+        self._nearby = Data(Source(np.abs(core)), core.dtype).project(blurs)
+        self._nearby += np.finfo(core.dtype).tiny ** 0.5
+        drawn = np.random.default_rng(0).integers(core.size, size=min(core.size, 200_000))
+        drawn = np.arange(core.size) if len(drawn) == core.size else np.sort(drawn)
+        self._sample = np.abs(core.ravel()[drawn]), self._nearby.ravel()[drawn]
+        self.peak = float(max(core.max(), -core.min()))
+
+    @staticmethod
+    def _magnitudes(sizes: Array, nearby: Array, step: float) -> Array:
+        lean = np.minimum(LEAN * step / nearby, MOST_LEAN)
+        return np.asarray(np.floor(sizes / step + 0.5 - lean).clip(0))
+
+    def levels(self, step: float) -> Levels:
+        """Each level at the mean of the coefficients that it stands for."""
+        magnitudes = self._magnitudes(*self._sample, step)
+        gaps = self._sample[0] / step - magnitudes
+        ones, larger = gaps[magnitudes == 1], gaps[magnitudes > 1]
+        one, bias = (round(float(part.mean()), 3) if part.size else 0.0 for part in (ones, larger))
+        return Levels(float(step), 1 + one, bias)
+
+    def squared_error(self, step: float) -> float:
+        """Estimated from a sample."""
+        sizes = self._sample[0]
+        magnitudes = self._magnitudes(*self._sample, step).astype(np.int64)
+        restored = self.levels(step).values(magnitudes, sizes.dtype)
+        return kernels.sum_of_squares(restored - sizes) * self._core.size / len(sizes)
+
+    def integers(self, step: float) -> Array:
+        def rounded(block: Array, tile: tuple[slice, ...]) -> Array:
+            return np.asarray(
+                np.copysign(self._magnitudes(np.abs(block), self._nearby[tile], step), block)
+            )
+
+        out = np.empty(self._core.shape, np.int32 if self.peak / step < 2**30 else np.int64)
+        return Source(self._core).map(rounded, Blocking(size=1 << 17), out)

@@ -1,1 +1,0 @@
-"""The Tucker codec: one block of data to bytes and back."""

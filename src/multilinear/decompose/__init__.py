@@ -1,0 +1,1 @@
+"""Decompositions of one tensor: SVD, HOSVD, Tucker and completion."""

@@ -1,0 +1,179 @@
+"""The higher-order SVD (De Lathauwer, De Moor and Vandewalle, 2000), and its sequential form."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from multilinear.decompose.rank_table import THOROUGH_UP_TO, cheapest, error_budget, rank_table
+from multilinear.decompose.result import Decomposition, Tensor, Tucker, as_result, surveyed_data
+from multilinear.engine import kernels
+from multilinear.engine.arrays import Factors, Shape
+from multilinear.engine.data import Data
+from multilinear.engine.progress import stage
+from multilinear.engine.ranks import RankRequest, check_ranks
+from multilinear.engine.spectrum import EXACT, SUBSPACE, Accuracy, Keep, leading
+from multilinear.engine.threads import own_cores
+from multilinear.engine.unfolding import Unfolding
+from multilinear.io.dataset import source_of
+
+#: A mode this short is cheaper to keep whole than to risk cutting too early.
+SHORT_MODE = 16
+
+
+def hosvd(
+    x: Tensor,
+    ranks: RankRequest | None = None,
+    max_error: float | None = None,
+    sequential: bool = True,
+    *,
+    memory: int | str | None = None,
+    device: Any = None,
+) -> Tucker:
+    """The higher-order SVD of a tensor of any order.
+
+    Parameters
+    ----------
+    x : array or image collection
+        A NumPy, HDF5, Zarr, Dask, PyTorch or CuPy array. The result holds NumPy arrays.
+    ranks : sequence of int or None, or int, optional
+        One per mode; None leaves that mode alone.
+    max_error : float, optional
+        Instead of `ranks`: the smallest result whose relative Frobenius error is at most this.
+        With neither, the decomposition is exact and thin, in float64.
+    sequential : bool, default True
+        Shrink the tensor after each mode, which is faster and usually a little more accurate.
+        False gives the classic form, whose factors are the singular vectors of the unfoldings.
+    memory : int or str, optional
+        The working-memory budget. By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the data to.
+    """
+    source = source_of(x, memory, device)
+    by_mode = thin_ranks(source.shape) if ranks is None else check_ranks(ranks, source.shape)
+    with own_cores():
+        data = surveyed_data(source, ranks, max_error)
+        order = cheapest_order(source.shape, by_mode)
+        keeps = {axis: Keep(by_mode[axis], lose_share=float(ranks is not None)) for axis in order}
+        if max_error is not None:
+            budget = error_budget(max_error, data.energy)
+            found = smallest_hosvd(data, budget, sequential=sequential)
+        elif not sequential:
+            found = classic(data, keeps)
+        elif ranks is None:
+            return as_result(sequential(data, keeps, accuracy=EXACT), data.energy, source.passes)
+        else:
+            found = sequential(data, keeps)
+        if sequential:
+            found = all_orthogonal(found, source.memory)
+        return as_result(found, data.energy, source.passes)
+
+
+def thin_ranks(shape: Shape) -> dict[int, int]:
+    """No mode has more independent fibres than the product of the others."""
+    return {axis: min(length, prod(shape) // length) for axis, length in enumerate(shape)}
+
+
+def classic(data: Data, keeps: Mapping[int, Keep]) -> Decomposition:
+    """Each factor from the whole tensor's unfolding."""
+    spectra = {axis: leading(Unfolding(data, (axis,)), keep) for axis, keep in keeps.items()}
+    found = with_factors(data, {axis: spectrum.vectors for axis, spectrum in spectra.items()})
+    return replace(found, values={axis: spectrum.values for axis, spectrum in spectra.items()})
+
+
+def with_factors(data: Data, factors: Factors, squared_error: float | None = None) -> Decomposition:
+    """The best core for orthonormal `factors`."""
+    core = data.project(factors)
+    if squared_error is None:
+        squared_error = data.lost_energy(factors, data.energy - kernels.sum_of_squares(core))
+    return Decomposition(core, dict(factors), squared_error, {})
+
+
+def sequential(
+    data: Data, keeps: Mapping[int, Keep], judged_against: float = 0, accuracy: Accuracy = SUBSPACE
+) -> Decomposition:
+    """Shrink the tensor after each mode, in the order of `keeps`.
+
+    The error is precise relative to itself or, if that is larger, to `judged_against`.
+    """
+    factors, values, lost, current = {}, {}, 0.0, data
+    for axis, keep in keeps.items():
+        found = leading(Unfolding(current, (axis,)), keep, accuracy)
+        factors[axis], values[axis], lost = found.vectors, found.values, lost + found.discarded
+        current = current.shrunk({axis: found.vectors})
+    # Beyond the memory budget, the core lies on a temporary file.
+    core = current.source.on_host() if keeps else data.project({})
+    if not data.can_subtract(max(lost, judged_against)):
+        lost = data.residual({axis: u for axis, u in factors.items() if len(u) > u.shape[1]})
+    return Decomposition(core, factors, lost, values)
+
+
+def cheapest_order(shape: Shape, ranks: Mapping[int, int]) -> list[int]:
+    """The modes by how much each shrinks the tensor per unit of work, best first."""
+
+    def payoff(axis: int) -> float:
+        length, rank = shape[axis], ranks[axis]
+        return (1 - rank / length) / (min(length, prod(shape) // length) + 2 * rank + 50)
+
+    return sorted(ranks, key=payoff, reverse=True)
+
+
+def all_orthogonal(found: Decomposition, memory: int) -> Decomposition:
+    """The same tensor, rotated so that the core's slices are orthogonal, with falling norms."""
+    data = found.core_data(memory)
+    spectra = {
+        axis: leading(Unfolding(data, (axis,)), Keep(data.shape[axis])) for axis in found.factors
+    }
+    rotation = with_factors(data, {axis: s.vectors for axis, s in spectra.items()}, 0.0)
+    return found.refined_by(replace(rotation, values={a: s.values for a, s in spectra.items()}))
+
+
+def smallest_hosvd(data: Data, budget: float, *, sequential: bool = True) -> Decomposition:
+    """An HOSVD whose squared error is within `budget`, with the budget split for the least size.
+
+    A roomy HOSVD comes first. Its core prices every way to cut it further, so that neither the
+    order of the modes nor an even split decides the ranks.
+    """
+    shape, memory = data.shape, data.source.memory
+    thorough = prod(shape) <= THOROUGH_UP_TO
+    even_share = budget / (data.energy or 1.0) / len(shape)
+    roomy = Keep(lose_share=even_share / (10 if thorough else 4))
+    thin = thin_ranks(shape)
+    keeps = {
+        axis: replace(roomy, rank=thin[axis]) if shape[axis] <= SHORT_MODE else roomy
+        for axis in sorted(thin, key=shape.__getitem__)
+    }
+    with stage("Choosing ranks"):
+        if not sequential:
+            return trimmed(classic(data, keeps), shape, budget, memory)
+        found = sequential(data, keeps, judged_against=budget)
+        best = trimmed(found, shape, budget, memory)
+        # A mode that is fitted after the others are cut needs fewer directions than its own
+        # spectrum suggests. The longest gains most; on small data, each gets a try.
+        ranks = dict(enumerate(best.core.shape))
+        for last in list(keeps)[0 if thorough else -1 :]:
+            others = found.cut({axis: rank for axis, rank in ranks.items() if axis != last}, memory)
+            core = others.core_data(memory)
+            spare = max(0.0, budget - others.squared_error)
+            keep = Keep(lose_share=spare / (core.energy or 1.0))
+            refitted = others.refined_by(sequential(core, {last: keep}, budget))
+            if refitted.squared_error <= budget and refitted.size < best.size:
+                best = refitted
+    if data.can_subtract(budget) and not data.can_subtract(best.squared_error):
+        # Precise enough to compare with the budget, but not to report.
+        best = replace(best, squared_error=data.residual(best.factors))
+    return best
+
+
+def trimmed(found: Decomposition, shape: Shape, budget: float, memory: int) -> Decomposition:
+    """The smallest leading corner of `found` that stays within `budget`."""
+    spare = max(0.0, budget - found.squared_error)
+    # What a mode's later slices hold is lost whatever the others keep. The values may predate
+    # other modes' cuts, hence the slack.
+    fewest = {
+        axis: max(1, Keep(lose_share=2 * spare).count(values, 1.0) * 3 // 4)
+        for axis, values in found.values.items()
+    }
+    table = rank_table(found.core_data(memory), {}, fewest, spare)
+    index = cheapest(table.sizes(shape, skip_full=False), table.errors <= spare)
+    return found if index is None else found.cut(table.choice(index), memory)

@@ -1,0 +1,89 @@
+"""Unfoldings and mode products of a tensor of any order. Modes count from 0."""
+
+from collections.abc import Sequence
+from math import prod
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multilinear.engine.arrays import Array
+from multilinear.engine.data import Data
+from multilinear.engine.kernels import project, working_dtype
+from multilinear.engine.sources.opening import is_masked_array, keeping_mask, refuse_masks
+from multilinear.engine.sources.source import Source
+from multilinear.errors import MultilinearError
+
+THREADS_PAY_FROM = 2_000_000
+
+
+def _checked_mode(mode: int, order: int) -> int:
+    if not isinstance(mode, Integral) or not -order <= mode < order:
+        raise MultilinearError(
+            f"Mode {mode!r} does not exist: a tensor of order {order} has modes 0 to {order - 1}."
+        )
+    return int(mode) % order
+
+
+def _plain(x: ArrayLike) -> Array:
+    if type(x) is not np.ndarray:
+        refuse_masks(x)
+    return np.asarray(x)
+
+
+def _plain_or_masked(x: ArrayLike) -> Array:
+    array: Array = x if type(x) is np.ndarray else keeping_mask(x)
+    return array if is_masked_array(array) else _plain(array)
+
+
+def unfold(x: ArrayLike, mode: int) -> Array:
+    """The matrix whose columns are the mode-`mode` fibres of `x`, in C order.
+
+    Its shape is (x.shape[mode], product of the other lengths). A masked array keeps its mask.
+    """
+    tensor = _plain_or_masked(x)
+    moved = np.moveaxis(tensor, _checked_mode(mode, tensor.ndim), 0)
+    shape = (len(moved), prod(moved.shape[1:]))
+    if (
+        moved.nbytes < THREADS_PAY_FROM
+        or moved.flags.c_contiguous
+        or is_masked_array(moved)
+        or moved.ndim < 3
+        or mode % moved.ndim == moved.ndim - 1
+    ):
+        return moved.reshape(shape)
+    return Source(moved).to_array().reshape(shape)
+
+
+def fold(matrix: ArrayLike, mode: int, shape: Sequence[int]) -> Array:
+    """The tensor of `shape` whose mode-`mode` unfolding is `matrix`, with any mask."""
+    flat = _plain_or_masked(matrix)
+    mode = _checked_mode(mode, len(shape))
+    others = [length for axis, length in enumerate(shape) if axis != mode]
+    expected = (shape[mode], prod(others))
+    if flat.shape != expected:
+        raise MultilinearError(
+            f"A matrix of shape {flat.shape} does not fold to {tuple(shape)} along mode {mode}: "
+            f"that unfolding has shape {expected}."
+        )
+    return np.moveaxis(flat.reshape(shape[mode], *others), 0, mode)
+
+
+def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
+    """Multiply every mode-`mode` fibre of `x` by `matrix`, of shape (new length, x.shape[mode]).
+
+    Integers are multiplied as floats, so 8-bit data cannot wrap around.
+    """
+    tensor, operator = _plain(x), _plain(matrix)
+    mode = _checked_mode(mode, tensor.ndim)
+    if operator.ndim != 2 or operator.shape[1] != tensor.shape[mode]:
+        raise MultilinearError(
+            f"A matrix of shape {operator.shape} cannot multiply mode {mode} of a tensor of shape "
+            f"{tensor.shape}: it needs {tensor.shape[mode]} columns."
+        )
+    dtype = np.result_type(tensor, operator)
+    if dtype.kind != "c":
+        dtype = working_dtype(dtype) if dtype.kind == "f" else np.dtype(np.float64)
+    if tensor.nbytes < THREADS_PAY_FROM or dtype.kind == "c" or not operator.size:
+        return project(tensor, {mode: operator.T.astype(dtype)}, dtype, None)[0]
+    return Data(Source(tensor), dtype).project({mode: operator.T})

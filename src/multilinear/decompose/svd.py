@@ -1,0 +1,62 @@
+"""The truncated singular value decomposition of a matrix."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multilinear.decompose.rank_table import error_budget
+from multilinear.decompose.result import Decomposition, Tucker, as_result, surveyed_data
+from multilinear.engine import eigen
+from multilinear.engine.data import Data
+from multilinear.engine.ranks import is_count
+from multilinear.engine.spectrum import EXACT, Keep, both_sides
+from multilinear.engine.threads import own_cores
+from multilinear.engine.unfolding import Unfolding
+from multilinear.errors import MultilinearError
+from multilinear.io.dataset import source_of
+
+
+def truncated_svd(
+    matrix: ArrayLike,
+    rank: int | None = None,
+    max_error: float | None = None,
+    *,
+    memory: int | str | None = None,
+    device: Any = None,
+) -> Tucker:
+    """The best approximation of `matrix` at `rank`, or at the least rank within `max_error`.
+
+    With neither, the exact thin SVD. ``core`` is the diagonal matrix of singular values, and
+    ``factors`` holds the left and the right singular vectors, as columns.
+    """
+    source = source_of(matrix, memory, device)
+    if len(source.shape) != 2:
+        raise MultilinearError(
+            f"truncated_svd takes a matrix, not shape {source.shape}. Use hosvd for more modes, "
+            "or lay an image's colour channels side by side with reshape(len(image), -1)."
+        )
+    if rank is not None and not (is_count(rank) and rank <= min(source.shape)):
+        raise MultilinearError(
+            f"Rank {rank} is not possible for a matrix of shape {source.shape}: "
+            f"choose a whole number from 1 to {min(source.shape)}."
+        )
+    with own_cores():
+        data = surveyed_data(source, rank, max_error)
+        if max_error is None:
+            keep = Keep(rank or min(source.shape))
+        else:
+            keep = Keep(lose_share=error_budget(max_error, 1.0))
+        return as_result(svd(data, keep), data.energy, source.passes, is_svd=True)
+
+
+def svd(data: Data, keep: Keep) -> Decomposition:
+    """A matrix's leading singular triplets. The left vectors' signs are fixed."""
+    short = int(data.shape[1] <= data.shape[0])
+    found, other = both_sides(Unfolding(data, (short,)), keep, EXACT)
+    left, right = (other, found.vectors) if short else (found.vectors, other)
+    signs = eigen.signs_of(left)
+    factors = {0: left * signs, 1: right * signs.astype(right.dtype)}
+    error = data.lost_energy({short: found.vectors}, found.discarded)
+    core = np.diag(np.sqrt(found.values)).astype(data.dtype)
+    return Decomposition(core, factors, error, dict.fromkeys(factors, found.values))

@@ -1,0 +1,1 @@
+"""Block kernels, the eigen-solver and the alternating loop. No method is in here."""

@@ -1,0 +1,95 @@
+"""Type aliases, and which array library a block belongs to: NumPy, or another by the array API."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+Tile = tuple[slice, ...]
+#: Axis -> (length, rank) matrix. An absent axis is left alone.
+Factors = Mapping[int, Array]
+
+SINGLE: DType = np.dtype(np.float32)
+DOUBLE: DType = np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A namespace and one of its devices. Dtypes are always named by NumPy's."""
+
+    xp: Any
+    device: Any
+
+    def put(self, array: Array, dtype: DType | None = None) -> Any:
+        """A NumPy array on this device."""
+        if self.xp is np:
+            return np.asarray(array, dtype)
+        # A copy, since PyTorch takes no read-only, reversed or big-endian arrays.
+        plain = np.array(array, dtype or array.dtype.newbyteorder("="), order="C")
+        return self.xp.asarray(plain, device=self.device)
+
+    def put_factors(self, factors: Factors, dtype: DType) -> Factors:
+        return {axis: self.put(factor, dtype) for axis, factor in factors.items()}
+
+    def zeros(self, shape: Shape, dtype: DType) -> Any:
+        return self.xp.zeros(shape, dtype=getattr(self.xp, dtype.name), device=self.device)
+
+    def trusted(self, dtype: DType) -> DType:
+        """`dtype`, or float64 where the host program has made float32 products coarser.
+
+        TF32 and autocast do that. They are the program's to set, so we only look.
+        """
+        if self.xp is np or dtype != SINGLE:
+            return dtype
+        fine = np.full((256, 256), 1 + 2**-20, SINGLE)
+        product = to_host(self.put(fine) @ self.put(np.eye(256), SINGLE))
+        return SINGLE if np.array_equal(product, fine) else DOUBLE
+
+
+HOST = Backend(np, "cpu")
+
+
+def namespace(x: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(x)
+
+
+def backend_of(x: Any) -> Backend:
+    return HOST if isinstance(x, np.ndarray) else Backend(namespace(x), x.device)
+
+
+def to_host(x: Any) -> Any:
+    """An array of any library as NumPy's. Anything else is returned as it is."""
+    if isinstance(x, np.ndarray) or not hasattr(x, "__dlpack__"):
+        return x
+    if hasattr(x, "__cuda_array_interface__") and hasattr(x, "get"):
+        return x.get()  # CuPy
+    if hasattr(x, "detach"):  # PyTorch, whose bfloat16 NumPy lacks
+        x = x.detach().cpu()
+        return (x.float() if x.is_floating_point() and x.element_size() < 4 else x).numpy()
+    return np.from_dlpack(x)
+
+
+def take(x: Array, indices: Array, axis: int) -> Array:
+    backend = backend_of(x)
+    taken: Array = backend.xp.take(x, backend.put(indices), axis=axis)
+    return taken
+
+
+def sliced(x: Array, tile: Tile) -> Array:
+    """`x[tile]`, where `tile` may leave out the last axes."""
+    index: Any = (*tile, ...)
+    part: Array = x[index]
+    return part
+
+
+def reshape(x: Array, *shape: int) -> Array:
+    return x.reshape(shape) if isinstance(x, np.ndarray) else namespace(x).reshape(x, shape)

@@ -1,0 +1,63 @@
+"""Check the ranks, counts and errors that are asked for."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import numpy as np
+
+from multilinear.engine.arrays import Shape
+from multilinear.errors import MultilinearError
+
+#: One rank for every mode, or a rank per mode, where None leaves that mode alone.
+RankRequest = int | Sequence[int | None]
+
+
+def is_count(value: object) -> bool:
+    """Whether `value` is a positive whole number."""
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def check_ranks(ranks: RankRequest, shape: Shape) -> dict[int, int]:
+    """Mode -> rank, for the modes that are reduced."""
+    listed = list(ranks) if isinstance(ranks, Sequence | np.ndarray) else [ranks] * len(shape)
+    if len(listed) != len(shape):
+        raise MultilinearError(
+            f"Got {len(listed)} rank(s) for shape {shape}, which has {len(shape)} mode(s). Give "
+            "one rank per mode, at most that mode's size; 'all' (None in Python) leaves one alone."
+        )
+    checked = {}
+    for mode, (rank, length) in enumerate(zip(listed, shape, strict=True)):
+        if rank is None:
+            continue
+        if not is_count(rank) or rank > length:
+            raise MultilinearError(
+                f"Rank {rank} is not possible for mode {mode} of shape {shape}: "
+                f"choose a whole number from 1 to {length}."
+            )
+        checked[mode] = int(rank)
+    return checked
+
+
+def check_max_error(max_error: object, ranks: object) -> None:
+    """Refuse a `max_error` that is out of range, or that comes together with ranks."""
+    if max_error is None:
+        return
+    if ranks is not None:
+        raise MultilinearError("Give a size (ranks or components) or a maximum error, not both.")
+    if not isinstance(max_error, Real) or not 0 < float(max_error) < 1:
+        raise MultilinearError(
+            f"The maximum error is relative and must lie between 0 and 1 (0.05 is 5%), "
+            f"not {max_error!r}."
+        )
+
+
+def check_count(count: object, limit: int, why: str) -> int:
+    """The number of components asked for; `limit` if `count` is None."""
+    if count is None:
+        return limit
+    if not (isinstance(count, Integral) and is_count(count) and int(count) <= limit):
+        raise MultilinearError(
+            f"{count!r} components are not possible: choose a whole number from 1 to {limit}, "
+            f"{why}."
+        )
+    return int(count)

@@ -1,0 +1,203 @@
+"""Arrays on a GPU, or in any other array API library, and host data that is streamed to one."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
+from math import prod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from multilinear.engine.arrays import (
+    SINGLE,
+    Array,
+    Backend,
+    DType,
+    Tile,
+    backend_of,
+    namespace,
+    reshape,
+    take,
+    to_host,
+)
+from multilinear.engine.blocks import (
+    CACHE_ELEMENTS,
+    WORK_BYTES,
+    Blocking,
+    Kernel,
+    Result,
+    shape_of,
+    tiles,
+)
+from multilinear.engine.memory import release_pages
+from multilinear.engine.progress import ticker
+from multilinear.engine.sources.source import Mapped, Reader, Source
+from multilinear.errors import MultilinearError, import_extra
+
+
+def backend_for(device: Any) -> Backend:
+    """A name is PyTorch's. An object may be the device of any array API library."""
+    name = type(device).__module__.partition(".")[0]
+    library = (
+        import_extra("torch", "torch", f"The device {device!r}")
+        if isinstance(device, str)
+        else import_module(name)
+    )
+    if not hasattr(library, "asarray"):
+        raise MultilinearError(f"device must be a name such as 'cuda', not {device!r}.")
+    try:
+        # Sums are float64, which not every device has.
+        probe = namespace(library.asarray(0)).asarray(np.zeros(1), device=device)
+        to_host(probe)
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise MultilinearError(
+            f"The device {device!r} cannot be used: {str(error).splitlines()[0]}. "
+            "Leave the device out to work on the CPU."
+        ) from error
+    return backend_of(probe)
+
+
+def _is_torch_cuda(backend: Backend) -> bool:
+    return getattr(backend.device, "type", None) == "cuda"
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceSource(Source):
+    """An array that stays on its device, where the library's own threads do the work."""
+
+    picks_fibres: ClassVar[bool] = False
+
+    @cached_property
+    def dtype(self) -> DType:
+        name = str(self.array.dtype).rpartition(".")[2]
+        return SINGLE if name.startswith(("bfloat", "float8")) else np.dtype(name)
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.array)
+
+    def native(self, result: Mapped) -> Any:
+        out = self.backend.zeros(result.shape, result.dtype)
+        xp = self.backend.xp
+
+        def store(block: Array, tile: Tile) -> None:
+            values = reshape(result.kernel(block, tile), *shape_of(tile[: out.ndim], result.shape))
+            out[(*tile[: out.ndim], ...)] = xp.astype(values, out.dtype, copy=False)
+
+        self.scan(store, result.blocking)
+        return out
+
+    def keep(self, result: Mapped) -> Source:
+        return DeviceSource(self.native(result), self.memory)
+
+    def write(self, out: Any, tile: Tile, values: Array) -> None:
+        super().write(out, tile, to_host(values))
+
+    def read(self, box: Tile) -> Any:
+        if self.chosen is None:
+            return self.array[box]
+        rows = self.chosen[box[0]]
+        return take(self.array[(slice(None), *box[1:])], rows, 0)
+
+    def _scan_blocks(
+        self, kernel: Kernel[Result], blocking: Blocking, consume: Callable[[Result], None]
+    ) -> None:
+        # A GPU needs large blocks to be busy, and a CPU small ones to stay in cache.
+        size = self.memory // WORK_BYTES
+        if "cpu" in str(self.backend.device).lower():
+            size = min(size, max(blocking.size, 4 * CACHE_ELEMENTS))
+        plan = tiles(self.shape, blocking.whole, size, blocking.samples)
+        tick = ticker(len(plan))
+        for tile in plan:
+            consume(kernel(self.read(tile), tile))
+            tick()
+
+
+@dataclass(frozen=True, eq=False)
+class StreamedSource(Source):
+    """`array` is a source on this machine, whose parts go to `target` in their stored dtype.
+
+    One part is copied while the one before is multiplied. Results come back as NumPy arrays.
+    """
+
+    target: Any = None
+
+    picks_fibres: ClassVar[bool] = False
+
+    @property
+    def backend(self) -> Backend:
+        backend: Backend = self.target
+        return backend
+
+    def held(self) -> Source:
+        """On the device, if it takes under a quarter of the free memory there."""
+        room = self.memory
+        if _is_torch_cuda(self.backend):
+            room = import_module("torch").cuda.mem_get_info(self.backend.device)[0]
+        if prod(self.shape) * self.dtype.itemsize > room // 4:
+            return self
+        whole = self.backend.zeros(self.shape, self.dtype.newbyteorder("="))
+
+        def store(block: Array, tile: Tile) -> None:
+            whole[tile] = block
+
+        self.scan(store, Blocking())
+        return DeviceSource(whole, self.memory, journal=self.journal)
+
+    def subset(self, indices: Array) -> Self:
+        return replace(self, array=self.array.subset(indices))
+
+    def random_samples(self, count: int) -> Self:
+        return replace(self, array=self.array.random_samples(count))
+
+    def gives_whole(self, axes: Collection[int]) -> bool:
+        return bool(self.array.gives_whole(axes))
+
+    def keep(self, result: Mapped) -> Source:
+        return StreamedSource(super().keep(result), self.memory, target=self.target)
+
+    def write(self, out: Any, tile: Tile, values: Array) -> None:
+        super().write(out, tile, to_host(values))
+
+    def parts(self, whole: Collection[int]) -> tuple[list[Tile], Reader]:
+        boxes, read = self.array.parts(whole)
+        upload = _uploader(self.backend)
+
+        def fetch(box: Tile) -> Any:
+            part = read(box)
+            uploaded = upload(part)
+            release_pages(part)
+            return uploaded
+
+        return boxes, fetch
+
+    @property
+    def _is_resident(self) -> bool:
+        return False
+
+    def _holding(self, part: Array) -> Source:
+        return DeviceSource(part, self.memory)
+
+
+def _uploader(backend: Backend) -> Callable[[Array], Any]:
+    """On CUDA, copies go through pinned memory on a stream of their own, beside the products."""
+    if not _is_torch_cuda(backend):
+        return backend.put
+    torch = import_module("torch")
+    copying, computing = (
+        torch.cuda.Stream(backend.device),
+        torch.cuda.current_stream(backend.device),
+    )
+
+    def upload(part: Array) -> Any:
+        pinned = torch.empty(part.shape, dtype=getattr(torch, part.dtype.name), pin_memory=True)
+        Source(part).copy_to(pinned.numpy())
+        with torch.cuda.stream(copying):
+            uploaded = pinned.to(backend.device, non_blocking=True)
+        copying.synchronize()
+        # Its memory must not be reused while products that read it are still queued.
+        uploaded.record_stream(computing)
+        return uploaded
+
+    return upload

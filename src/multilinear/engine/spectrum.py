@@ -1,0 +1,285 @@
+"""The leading singular directions of an unfolding: the one eigen-solver under every method.
+
+The work is done on the unfolding's shorter side, by its Gram matrix if that is affordable and
+by iteration if not. Precision rises when the request reaches values that rounding would hide.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from multilinear.engine import eigen
+from multilinear.engine.arrays import DOUBLE, SINGLE, Array
+from multilinear.engine.eigen import completed, iterate_eigenpairs, leading_eigenpairs
+from multilinear.engine.memory import amount, require_memory
+from multilinear.engine.unfolding import Unfolding
+from multilinear.errors import MultilinearError
+
+#: A float64 Gram matrix gives good directions for eigenvalues above this share of its largest.
+#: Cutting there leaks 1e-16 / sqrt(share) of the norm, so the finest requests cut higher.
+DOUBLE_RESOLUTION, FINEST_RESOLUTION = 1e-7, 1e-4
+#: Float32 rows whose products are summed in float64 serve down to this share.
+MIXED_RESOLUTION = 1e-10
+#: Singular values under 1e-14 of the largest are rounding, whatever the method.
+NEGLIGIBLE = 1e-28
+#: A Gram matrix this small costs less than the second pass that the other side needs.
+ALWAYS_DIRECT = 128
+MAX_PASSES = 300
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """`tolerance` stops an iteration. Float32 serves down to `single_resolution` of the top."""
+
+    tolerance: float
+    single_resolution: float
+
+
+#: Values and directions to working precision.
+EXACT = Accuracy(1e-11, 1e-5)
+
+
+#: A subspace that keeps all but about a millionth of the energy that the best one keeps.
+SUBSPACE = Accuracy(3e-3, 2e-7)
+
+
+#: Good enough to start from.
+ROUGH = Accuracy(0.3, 2e-8)
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Keep `rank` directions, or the fewest that lose at most `lose_share` of the energy.
+
+    With a rank, a share of 0 says that nothing should be lost.
+    """
+
+    rank: int | None = None
+    lose_share: float = 1.0
+
+    @property
+    def resolution(self) -> float:
+        return FINEST_RESOLUTION if self.lose_share < 1e-20 else DOUBLE_RESOLUTION
+
+    def count(self, values: Array, energy: float) -> int:
+        """How many of the falling `values`, a whole spectrum, to keep."""
+        if self.rank is not None:
+            return self.rank
+        tails = np.cumsum(values[::-1].clip(0))[::-1]
+        return max(1, int(np.count_nonzero(tails > self.lose_share * energy)))
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Squared singular values, falling, with their directions as orthonormal columns."""
+
+    values: Array
+    vectors: Array
+    #: Of the whole unfolding, and of the directions that were not kept.
+    energy: float
+    discarded: float
+    #: The Gram matrix that the vectors come from, where one was formed.
+    gram: Array | None = None
+    #: All the other eigenpairs of `gram`, where they were found on the way.
+    further: eigen.Eigenpairs | None = None
+
+
+def leading(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy = EXACT, start: Array | None = None
+) -> Spectrum:
+    """The leading right singular vectors of `matrix`, signs fixed. `start` may speed it up."""
+    if matrix.width <= max(matrix.height, ALWAYS_DIRECT):
+        found, _ = _short_side(matrix, keep, accuracy, start)
+        return replace(found, vectors=eigen.fix_signs(np.array(found.vectors, order="C")))
+    found, vectors = both_sides(matrix.transposed(), keep, accuracy)
+    return replace(found, vectors=eigen.fix_signs(vectors), gram=None, further=None)
+
+
+def both_sides(tall: Unfolding, keep: Keep, accuracy: Accuracy = EXACT) -> tuple[Spectrum, Array]:
+    """The right singular vectors of a matrix that is no wider than high, and the left ones.
+
+    The left ones go on to `keep.rank` even where the matrix has no more to give.
+    """
+    # Centring takes one dimension from the samples.
+    limit = max(1, tall.width - (tall.axes == (0,) and tall.data.mean is not None))
+    reachable = keep if keep.rank is None else replace(keep, rank=min(keep.rank, limit))
+    require_room(keep.rank or 1, tall.height, tall.width)
+    found, tall = _short_side(tall, reachable, accuracy, None)
+    # Unit columns, so that a float32 Gram matrix of them cannot overflow or vanish.
+    norms = np.sqrt(np.where(found.values > 0, found.values, 1))
+    require_room(len(norms), tall.height, 0)
+    left = eigen.orthonormal(tall.times(found.vectors / norms))
+    rank = keep.rank or len(norms)
+    values = np.pad(found.values, (0, rank - len(norms)))
+    return replace(found, values=values), completed(left, rank)
+
+
+def _short_side(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None
+) -> tuple[Spectrum, Unfolding]:
+    """The spectrum, and `matrix` at the precision that it turned out to need."""
+    solve = _by_gram if _gram_is_cheaper(matrix, keep) else _by_iteration
+    if matrix.data.dtype == SINGLE:
+        # Float32 data has no digits to give beyond this.
+        rough, faint = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5)), matrix.data.faint
+        trials = [(matrix, rough.single_resolution)] if matrix.axes not in faint else []
+        trials.append((replace(matrix, sums_in_double=True), MIXED_RESOLUTION))
+        for trial, resolution in trials:
+            if keep.rank is not None or keep.lose_share >= resolution:
+                found = solve(trial, keep, rough, start, resolution)
+                if found and found.values[-1] >= resolution * found.values[0]:
+                    return found, trial
+                faint.add(matrix.axes)
+        matrix = matrix.in_double()
+    # An iteration crawls through very faint values, which a Gram matrix resolves in a few rounds.
+    has_choice = solve is _by_iteration and _gram_bytes(matrix) <= matrix.data.source.memory
+    found = solve(matrix, keep, accuracy, start, MIXED_RESOLUTION if has_choice else 0)
+    if has_choice and not (found and found.values[-1] >= MIXED_RESOLUTION * found.values[0]):
+        found = _by_gram(matrix, keep, accuracy, None, 0)
+    if found is None:
+        raise MultilinearError(
+            f"The leading directions did not converge in {MAX_PASSES} passes. Raise the memory "
+            f"budget to {amount(_gram_bytes(matrix))}, which allows a direct solution."
+        )
+    return found, matrix
+
+
+def require_room(rank: int, length: int, short_side: int) -> None:
+    """Refuse `rank` directions of `length` values where the machine could not hold them."""
+    direct = 4 * short_side**2 * DOUBLE.itemsize if 8 * rank >= short_side else 0
+    require_memory(
+        max(direct, 3 * rank * length * SINGLE.itemsize),
+        f"Finding {rank:,} directions of {length:,} values",
+        "Ask for fewer, or make the samples smaller with --size.",
+    )
+
+
+def _gram_bytes(matrix: Unfolding) -> int:
+    return 4 * matrix.width**2 * DOUBLE.itemsize
+
+
+def _gram_is_cheaper(matrix: Unfolding, keep: Keep) -> bool:
+    width = matrix.width
+    if keep.rank is None:
+        return width <= 2048 or keep.lose_share < DOUBLE_RESOLUTION
+    fits = _gram_bytes(matrix) <= matrix.data.source.memory
+    # Per element, a Gram matrix costs `width` operations, and each of some 8 passes 4 * rank. On a
+    # squarish matrix, iterating on the Gram matrix afterwards costs as much as those passes.
+    block = keep.rank + 10
+    is_cheap = width * (1 + 64 * block / matrix.height) <= 40 * block
+    return width <= max(640, 8 * keep.rank) or (fits and is_cheap)
+
+
+def _by_gram(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None, resolution: float
+) -> Spectrum:
+    require_room(keep.rank or matrix.width, matrix.width, matrix.width)
+    gram, energy = matrix.gram()
+    if keep.rank is None:
+        values, vectors = eigen.all_eigenpairs(gram)
+    else:
+        values, vectors = leading_eigenpairs(gram, keep.rank, accuracy.tolerance, start, resolution)
+    if matrix.data.dtype == DOUBLE and _reaches_below(values, keep, energy, values[0]):
+        if len(values) < len(gram):
+            values, vectors = eigen.all_eigenpairs(gram)
+        values, vectors = _resolve_tail(matrix, values.copy(), vectors.copy(), keep, energy)
+    return _cut(gram, values, vectors, keep, energy)
+
+
+def spectrum_of_gram(gram: Array, keep: Keep) -> Spectrum:
+    """As `leading`, where the Gram matrix is all that is left of the data."""
+    values, vectors = eigen.all_eigenpairs(gram)
+    return _cut(gram, values, eigen.fix_signs(vectors.copy()), keep, float(gram.trace()))
+
+
+def _cut(gram: Array, values: Array, vectors: Array, keep: Keep, energy: float) -> Spectrum:
+    rank = keep.count(values, energy)
+    complete = len(values) == len(gram)
+    rest = values[rank:].sum() if complete else gram.trace() - values[:rank].sum()
+    values = values.clip(0)
+    further = (values[rank:], vectors[:, rank:]) if complete else None
+    return Spectrum(values[:rank], vectors[:, :rank], energy, max(float(rest), 0.0), gram, further)
+
+
+def _reaches_below(values: Array, keep: Keep, energy: float, top: float) -> bool:
+    """Whether the request depends on values too small for a Gram matrix that peaks at `top`."""
+    floor = keep.resolution * top
+    if keep.rank is None and keep.lose_share * energy < floor:
+        return bool(values[-1] < floor)
+    return bool(values[keep.count(values, energy) - 1] < floor)
+
+
+def _resolve_tail(
+    matrix: Unfolding, values: Array, vectors: Array, keep: Keep, energy: float
+) -> eigen.Eigenpairs:
+    """Redo the small eigenpairs from the Gram matrix of the data's part in their span.
+
+    With the large directions gone, rounding is relative to what is left. Each round gains as
+    many digits as the first, which reaches a QR factorisation's accuracy at matmul speed.
+    """
+    top = values[0]
+    while top > NEGLIGIBLE * values[0] and _reaches_below(values, keep, energy, top):
+        first = int(np.argmax(values < keep.resolution * top))
+        values[first:], rotation = eigen.all_eigenpairs(matrix.gram(vectors[:, first:])[0])
+        vectors[:, first:] = vectors[:, first:] @ np.ascontiguousarray(rotation)
+        top = values[first]
+    return values, vectors
+
+
+def _by_iteration(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None, resolution: float
+) -> Spectrum | None:
+    energy = 0.0
+
+    def apply(vectors: Array) -> Array:
+        nonlocal energy
+        images, energy = matrix.apply(vectors)
+        return images
+
+    rank = keep.rank or 32
+    while 8 * rank < matrix.width:
+        pairs = iterate_eigenpairs(
+            apply,
+            matrix.width,
+            rank,
+            accuracy.tolerance,
+            start,
+            max_steps=MAX_PASSES,
+            rounding=float(np.finfo(matrix.dtype).eps),
+            resolution=resolution,
+            memory=matrix.data.source.memory,
+        )
+        if pairs is None:
+            return None
+        values, start = pairs
+        rest = max(energy - float(values.sum()), 0.0)
+        if (
+            keep.rank is None
+            and values[-1] >= resolution * values[0]
+            and rest > keep.lose_share * energy
+        ):
+            rank *= 2
+            continue
+        rank = min(rank, keep.count(np.append(values, rest), energy))
+        if (
+            matrix.data.dtype == DOUBLE
+            and resolution <= values[rank - 1] / (values[0] or 1) < DOUBLE_RESOLUTION
+        ):
+            values, start = _polish(matrix, start)
+        return Spectrum(values[:rank], start[:, :rank], energy, rest + float(values[rank:].sum()))
+    return _by_gram(matrix, keep, accuracy, None, resolution)
+
+
+def _polish(matrix: Unfolding, vectors: Array) -> eigen.Eigenpairs:
+    """Power steps that orthonormalise between T and Tᵀ, and so never square a small value."""
+    values = np.zeros(vectors.shape[1])
+    if matrix.factors:
+        matrix = Unfolding(matrix.data.shrunk(matrix.factors), matrix.axes)
+    for _ in range(MAX_PASSES):
+        left = np.linalg.qr(matrix.times(vectors))[0]
+        vectors, singular, _ = np.linalg.svd(matrix.transposed().times(left), full_matrices=False)
+        settled = np.allclose(singular, values, rtol=1e-6, atol=1e-14 * singular[0])
+        values = singular
+        if settled:
+            break
+    return values**2, vectors

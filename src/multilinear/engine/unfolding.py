@@ -1,0 +1,191 @@
+"""An unfolding of projected data: a matrix that exists only a block of rows at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from multilinear.engine import kernels
+from multilinear.engine.arrays import (
+    DOUBLE,
+    Array,
+    DType,
+    Factors,
+    Shape,
+    Tile,
+    reshape,
+    sliced,
+    to_host,
+)
+from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel, inside, tiles
+from multilinear.engine.data import Data
+
+#: Rows per block that make adding the block's Gram matrix to the sum a minor cost.
+GRAM_ROWS = 2048
+#: A product with longer rows than this is summed from squarer blocks, of so many samples.
+LONGEST_ROW, SAMPLES_PER_PRODUCT = 4096, 512
+
+
+@dataclass(frozen=True)
+class Unfolding:
+    """`data` contracted with `factors`, with `axes` along the columns and the rest down the rows.
+
+    With one axis, the rows are that mode's fibres. With every axis but 0, they are the samples.
+    """
+
+    data: Data
+    axes: Shape
+    factors: Factors = field(default_factory=dict)
+    #: Whether rows of float32 data are multiplied with each other in float64.
+    sums_in_double: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return DOUBLE if self.sums_in_double else self.data.dtype
+
+    @cached_property
+    def width(self) -> int:
+        return prod(self._shape[axis] for axis in self.axes)
+
+    @property
+    def height(self) -> int:
+        return prod(self._shape) // self.width
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return kernels.projected_shape(self.data.shape, self.factors)
+
+    @property
+    def _row_axes(self) -> Shape:
+        return tuple(axis for axis in range(len(self.data.shape)) if axis not in self.axes)
+
+    def transposed(self) -> "Unfolding":
+        return replace(self, axes=self._row_axes)
+
+    def in_double(self) -> "Unfolding":
+        return replace(self, data=self.data.in_double())
+
+    def gram(self, basis: Array | None = None) -> tuple[Array, float]:
+        """TᵀT, or (T basis)ᵀ(T basis), and the energy of T."""
+        rotation = None if basis is None else self._put(basis)
+
+        def symmetric_product(rows: Array) -> Array:
+            if rotation is not None:
+                rows = rows @ rotation
+            return kernels.gram(rows)
+
+        return self._sum(symmetric_product, self.width)
+
+    def apply(self, vectors: Array) -> tuple[Array, float]:
+        """TᵀT `vectors`, without TᵀT, and the energy of T."""
+        source = self.data.source
+        is_long = 0 in self.axes and self.width > LONGEST_ROW and not source.is_remote
+        if not self.factors and (is_long or not source.gives_whole(self.axes)):
+            # Two passes in the order of storage cost less than one across it.
+            return self.transposed().times(self.times(vectors)).astype(DOUBLE), self.data.energy
+        if not self.factors and self.width > 4 * LONGEST_ROW:
+            return self._apply_in_pieces(vectors)
+        working = self._put(vectors)
+        return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])
+
+    def times(self, vectors: Array) -> Array:
+        """T `vectors`. No row axis may be projected."""
+        data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
+        measure, energies = data.known_energy is None, []
+        rows_of = self._rows(measure=measure)
+        working = reshape(self._put(vectors), *(self._shape[axis] for axis in axes), count)
+        out = np.zeros((*(data.shape[axis] for axis in row_axes), count), self.dtype)
+
+        def product(block: Array, tile: Tile) -> tuple[Tile, Array, float]:
+            rows, energy = rows_of(block, tile)
+            part = reshape(sliced(working, tuple(tile[axis] for axis in axes)), -1, count)
+            return tuple(tile[axis] for axis in row_axes), to_host(rows @ part), energy
+
+        def add(result: tuple[Tile, Array, float]) -> None:
+            target = out[result[0]]
+            target += result[1].reshape(target.shape)
+            energies.append(result[2])
+
+        blocking = self._blocking(count)
+        if not self.factors and self.width > LONGEST_ROW:
+            blocking = Blocking(size=2 * CACHE_ELEMENTS, samples=SAMPLES_PER_PRODUCT)
+        data.source.scan(product, blocking, add)
+        if measure:
+            data.known_energy = sum(energies)
+        return out.reshape(-1, count)
+
+    def _apply_in_pieces(self, vectors: Array) -> tuple[Array, float]:
+        """Few long rows fit in a block as floats, so a block stays raw and is cast twice."""
+        data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
+        measuring, plain = self._rows(measure=data.known_energy is None), self._rows(measure=False)
+        shape, backend, dtype = (
+            (*(self._shape[a] for a in axes), count),
+            data.source.backend,
+            self.dtype,
+        )
+        working = reshape(self._put(vectors), *shape)
+
+        def terms(block: Array, tile: Tile) -> tuple[Array, float]:
+            pieces = tiles(block.shape, row_axes, CACHE_ELEMENTS)
+            places: list[Any] = [(*(piece[axis] for axis in axes), ...) for piece in pieces]
+            scores = backend.zeros((prod(block.shape[axis] for axis in row_axes), count), dtype)
+            images, energy = backend.zeros(shape, dtype), 0.0
+            for piece, place in zip(pieces, places, strict=True):
+                rows, squares = measuring(block[piece], inside(tile, piece))
+                scores += rows @ reshape(sliced(working, place[:-1]), -1, count)
+                energy += squares
+            for piece, place in zip(pieces, places, strict=True):
+                rows = plain(block[piece], inside(tile, piece))[0]
+                images[place] = reshape(rows.T @ scores, *images[place].shape)
+            return to_host(images), energy
+
+        size, fixed_bytes = self.width * SAMPLES_PER_PRODUCT // 24, 4 * vectors.size
+        total, energy = data.source.reduce(terms, Blocking(axes, size, 24, fixed_bytes))
+        if data.known_energy is None:
+            data.known_energy = energy
+        return total.reshape(-1, count), data.energy
+
+    def _put(self, array: Array) -> Array:
+        placed: Array = self.data.source.backend.put(array, self.dtype)
+        return placed
+
+    def _rows(self, *, measure: bool) -> Kernel[tuple[Array, float]]:
+        """A block's rows of T and, if `measure`, its energy before any projection."""
+        centring, axes, factors = self.data.centring, self.axes, self.data.put_factors(self.factors)
+
+        dtype = self.dtype
+        if not factors and dtype != centring.dtype:
+            centring = self.data.in_double().centring
+
+        def rows(block: Array, tile: Tile) -> tuple[Array, float]:
+            if not factors:
+                matrix = centring.as_matrix(block, tile, axes)
+                return matrix, kernels.sum_of_squares(matrix) if measure else 0.0
+            projected, energy = centring.project(block, tile, factors, measure=measure)
+            return kernels.as_matrix(projected, axes, dtype), energy
+
+        return rows
+
+    def _blocking(self, columns: int) -> Blocking:
+        size = max(CACHE_ELEMENTS, self.width * min(GRAM_ROWS, 4 * columns))
+        blocking = self.data.blocking(self.factors, self.axes, size)
+        fixed_bytes = self.width * columns * DOUBLE.itemsize
+        return Blocking(blocking.whole, size, blocking.shrink, fixed_bytes)
+
+    def _sum(self, product: Callable[[Array], Array], columns: int) -> tuple[Array, float]:
+        data, is_projected = self.data, bool(self.factors)
+        measure = data.known_energy is None
+        rows_of = self._rows(measure=measure)
+
+        def terms(block: Array, tile: Tile) -> tuple[Array, float, float]:
+            rows, before = rows_of(block, tile)
+            after = kernels.sum_of_squares(rows) if is_projected else before
+            return to_host(product(rows)), after, before
+
+        total, energy, data_energy = data.source.reduce(terms, self._blocking(columns))
+        if measure:
+            data.known_energy = data_energy
+        return total, energy if is_projected else data.energy

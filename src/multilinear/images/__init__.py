@@ -1,1 +1,0 @@
-"""Image folders: listing, decoding and grouping. The only reader of image files."""

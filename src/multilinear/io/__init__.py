@@ -1,0 +1,1 @@
+"""What is read and written: datasets, model files and exports."""

@@ -1,0 +1,61 @@
+"""`.npy` and `.npz` files."""
+
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from multilinear.engine.arrays import Array, DType, Shape
+from multilinear.engine.memory import allocate, release_pages
+from multilinear.io.arrays.entries import Entry, kind_of, reading
+
+_AT_ONCE = 1 << 22
+
+
+def open_npy(path: Path) -> Array:
+    """A read-only memory map. Pickled content is refused."""
+    with reading(path):
+        return npy.open_memmap(path, mode="r")
+
+
+def npy_entries(path: Path, memory: int) -> list[Entry]:
+    array = open_npy(path)
+    return [Entry(path.stem, array.shape, kind_of(array.dtype), lambda: array, is_lazy=True)]
+
+
+def npz_entries(path: Path, memory: int) -> list[Entry]:
+    import zipfile
+
+    entries = []
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.endswith(".npy"):
+                with archive.open(name) as member:
+                    shape, _, dtype = _header(member)
+                load = partial(_unpacked, path, name, memory)
+                entries.append(Entry(name.removesuffix(".npy"), shape, kind_of(dtype), load))
+    return entries
+
+
+def _header(member: IO[bytes]) -> tuple[Shape, bool, DType]:
+    is_first_version = npy.read_magic(member) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(member)
+
+
+def _unpacked(path: Path, name: str, memory: int) -> Array:
+    """A member, in memory or on a temporary file. `numpy.load` can only do the first."""
+    import zipfile
+
+    with zipfile.ZipFile(path) as archive, archive.open(name) as member:
+        shape, is_fortran, dtype = _header(member)
+        size = prod(shape) * dtype.itemsize
+        if member.tell() + size != archive.getinfo(name).file_size:
+            raise ValueError(f"{name} does not hold what its header declares")
+        content = allocate((size,), np.dtype(np.uint8), memory // 2)
+        for start in range(0, size, _AT_ONCE):
+            content[start : start + _AT_ONCE] = np.frombuffer(member.read(_AT_ONCE), np.uint8)
+            release_pages(content[start : start + _AT_ONCE])
+    return content.view(dtype).reshape(shape, order="F" if is_fortran else "C")

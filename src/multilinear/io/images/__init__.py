@@ -1,0 +1,1 @@
+"""Image folders: listing, decoding and grouping."""

@@ -1,0 +1,289 @@
+"""Decode many files, in threads or on a cluster, into one array of a common form."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from multilinear.engine.arrays import Array
+from multilinear.engine.memory import allocate, release_pages, require_temporary
+from multilinear.engine.progress import stage
+from multilinear.engine.threads import one_core, run_all
+from multilinear.errors import MultilinearError, UnreadableImageError
+from multilinear.io.images.decoding import Decoded, ImageReader
+from multilinear.io.images.faithful import Extras
+from multilinear.io.images.form import Form, in_form
+from multilinear.io.images.listing import ImageFile
+
+#: Below this many pixels an image is mostly Python's work, and threads only contend for it.
+THREADS_PAY_FROM = 40_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """How images are to be read."""
+
+    #: (width, height) to stretch every image to.
+    size: tuple[int, int] | None = None
+    grey: bool = False
+    skip_unreadable: bool = False
+    #: The form that a model was fitted on. Without one, the images decide.
+    form: Form | None = None
+    on_workers: bool = False
+    #: Whether to give colour, and 16 bits, to images that have less.
+    colour: bool = False
+    deep: bool = False
+
+    def reader(self, extras: bool = False) -> ImageReader:
+        grey = self.grey or not (self.form is None or self.form.colour)
+        return ImageReader(self.size, grey, extras)
+
+    def form_for(self, native: Form) -> Form:
+        width, height = self.size or (native.width, native.height)
+        colour = (native.colour or self.colour) and not self.grey
+        depth = "uint16" if self.deep and native.depth == "uint8" else native.depth
+        return self.form or Form(width, height, colour, depth)
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A collection as it was listed. Its selections share it, so that they share its form."""
+
+    files: list[ImageFile]
+    request: Request
+
+    def request_for(self, files: Sequence[ImageFile]) -> Request:
+        decides_itself = self.request.form or len({file.place for file in files}) == len(self.files)
+        return self.request if decides_itself else self._widened
+
+    @cached_property
+    def _widened(self) -> Request:
+        with self.request.reader() as reader:
+            colour, deep = reader.widest(self.files)
+        return replace(self.request, colour=colour, deep=deep)
+
+
+@dataclass(frozen=True)
+class Stack:
+    #: A NumPy array, a memory map or a Dask array.
+    pixels: Any
+    form: Form
+    #: The files that `pixels` holds, and a message for each that it does not.
+    files: list[ImageFile]
+    unreadable: list[str]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    request: Request
+    form: Form
+    #: The file that set the size.
+    first: ImageFile
+    memory: int
+    workers: int
+
+
+class _NeedsWiderFormError(Exception):
+    @property
+    def form(self) -> Form:
+        form: Form = self.args[0]
+        return form
+
+
+def decode(files: Sequence[ImageFile], request: Request, memory: int, group: int = 1) -> Stack:
+    """Decode `files`, onto a temporary file if they take more than half of `memory`.
+
+    The first image sets the form. Should a later one have colour or depth that it lacks,
+    decoding starts over in the wider form: at most twice, and never on a uniform collection.
+    On a cluster, each `group` files stay together.
+    """
+    with request.reader() as reader, stage("Reading images"):
+        first, image = _first_readable(reader, files, request)
+        plan = _Plan(
+            request, request.form_for(image.native), first, memory, _workers(image, memory)
+        )
+        while True:
+            try:
+                if request.on_workers:
+                    return _stack_on_workers(files, plan, group)
+                pixels, problems = _decode_as(reader, files, plan, {first.place: image})
+                return _stack(pixels, plan.form, files, problems)
+            except _NeedsWiderFormError as wider:
+                plan = replace(plan, form=wider.form)
+
+
+@dataclass(frozen=True)
+class FormStack:
+    """The files of one form, and functions that give their pixels and their extras."""
+
+    form: Form
+    files: list[ImageFile]
+    pixels: Callable[[], Array]
+    extras: Callable[[], Iterator[Extras]]
+
+
+@contextmanager
+def decode_by_form(
+    files: Sequence[ImageFile], request: Request, memory: int
+) -> Iterator[tuple[list[FormStack], list[str]]]:
+    """Decode each file in its own size, colour and depth, and list the ones that were skipped."""
+    # Each file, its place in the spool, and whether its alpha follows its pixels there.
+    places: dict[Form, list[tuple[ImageFile, int, bool, Extras]]] = {}
+    # Many images have the same profile, which is held once.
+    distinct: dict[Extras, Extras] = {}
+    unreadable = []
+
+    def store(result: tuple[ImageFile, Decoded | str]) -> None:
+        file, image = result
+        if isinstance(image, str):
+            unreadable.append(image)
+            return
+        form = request.form_for(image.native)
+        alpha, rest = (
+            image.extras.alpha,
+            replace(image.extras.in_form(image.native, form), alpha=None),
+        )
+        place = (file, spool.tell(), alpha is not None, distinct.setdefault(rest, rest))
+        places.setdefault(form, []).append(place)
+        pixels = in_form(image.pixels, image.native.depth, form, file.place)
+        spool.write(np.broadcast_to(pixels, form.shape).tobytes())
+        if alpha is not None:
+            spool.write(alpha.tobytes())
+
+    def extras(form: Form) -> Iterator[Extras]:
+        for _, offset, has_alpha, rest in places[form]:
+            if has_alpha:
+                spool.seek(offset + prod(form.shape) * np.dtype(form.depth).itemsize)
+                spool.readinto((alpha := np.empty(form.shape[:2], np.uint8)).data)
+            yield replace(rest, alpha=alpha) if has_alpha else rest
+
+    def gather(form: Form) -> Array:
+        pixels = allocate((len(places[form]), *form.shape), np.dtype(form.depth), memory // 8)
+        for image, (_, offset, *_) in zip(pixels, places[form], strict=True):
+            spool.seek(offset)
+            spool.readinto(image.data)
+            release_pages(image)
+        return pixels
+
+    with tempfile.TemporaryFile() as spool:
+        with request.reader(extras=True) as reader, stage("Reading images"):
+            _, first = _first_readable(reader, files, request)
+            require_temporary(len(files) * first.pixels.nbytes)
+            run_all(lambda f: (f, _read(reader, f, request)), files, store, _workers(first, memory))
+        stacks = [
+            FormStack(form, [f for f, *_ in at], partial(gather, form), partial(extras, form))
+            for form, at in places.items()
+        ]
+        yield stacks, unreadable
+
+
+def _workers(image: Decoded, memory: int) -> int:
+    # Pillow holds four bytes a pixel, and a few copies while it converts.
+    pixels = image.native.width * image.native.height
+    return 1 if pixels < THREADS_PAY_FROM else max(1, memory // 2 // (16 * pixels))
+
+
+def _first_readable(
+    reader: ImageReader, files: Sequence[ImageFile], request: Request
+) -> tuple[ImageFile, Decoded]:
+    for file in files:
+        if not isinstance(image := _read(reader, file, request), str):
+            return file, image
+    raise MultilinearError(f"None of the {len(files)} image(s) could be read. {image}")
+
+
+def _read(reader: ImageReader, file: ImageFile, request: Request) -> Decoded | str:
+    """The image or, where it may be skipped, why it cannot be read."""
+    try:
+        return reader.read(file)
+    except UnreadableImageError as error:
+        if not request.skip_unreadable:
+            raise UnreadableImageError(
+                f"{error} Mend or remove it, or pass --skip-unreadable "
+                "(skip_unreadable=True in Python)."
+            ) from error
+        return str(error)
+
+
+def _decode_as(
+    reader: ImageReader, files: Sequence[ImageFile], plan: _Plan, known: dict[str, Decoded]
+) -> tuple[Array, dict[int, str]]:
+    """The readable files' pixels, and by index what is wrong with the others."""
+    form, request = plan.form, plan.request
+    pixels = allocate((len(files), *form.shape), np.dtype(form.depth), plan.memory // 2)
+    problems: dict[int, str] = {}
+
+    def decode_batch(indices: range) -> None:
+        for index in indices:
+            file = files[index]
+            image = known.get(file.place) or _read(reader, file, request)
+            if isinstance(image, str):
+                problems[index] = image
+                continue
+            if image.native != form:
+                _check_form(image.native, plan, file)
+            pixels[index] = in_form(image.pixels, image.native.depth, form, file.place)
+        release_pages(pixels[indices.start : indices.stop])
+
+    step = max(1, min(256, len(files) // 64, 4_000_000 // pixels[0].nbytes))
+    indices = range(len(files))
+    batches = [indices[start : start + step] for start in indices[::step]]
+    run_all(decode_batch, batches, max_workers=plan.workers)
+
+    for position, index in enumerate(index for index in indices if index not in problems):
+        if position != index:
+            pixels[position] = pixels[index]
+            release_pages(pixels[position : index + 1])
+    return pixels[: len(files) - len(problems)], problems
+
+
+def _stack(pixels: Any, form: Form, files: Sequence[ImageFile], problems: dict[int, str]) -> Stack:
+    good = [file for index, file in enumerate(files) if index not in problems]
+    return Stack(pixels, form, good, [problems[index] for index in sorted(problems)])
+
+
+def _stack_on_workers(files: Sequence[ImageFile], plan: _Plan, group: int) -> Stack:
+    from multilinear.engine.sources import cluster
+
+    dtype, shape = np.dtype(plan.form.depth), plan.form.shape
+    step = group * cluster.samples_per_chunk(
+        len(files) // group, group * prod(shape) * dtype.itemsize
+    )
+    # Workers have a working folder of their own.
+    absolute = [replace(file, path=os.path.abspath(file.path)) for file in files]
+    starts = range(0, len(files), step)
+    jobs = [partial(_decode_on_worker, absolute[start : start + step], plan) for start in starts]
+    pixels, reports = cluster.made_on_workers(jobs, shape, dtype)
+    problems = {
+        start + index: problem
+        for start, report in zip(starts, reports, strict=True)
+        for index, problem in report.items()
+    }
+    return _stack(pixels, plan.form, files, problems)
+
+
+def _decode_on_worker(files: Sequence[ImageFile], plan: _Plan) -> tuple[Array, dict[int, str]]:
+    with plan.request.reader() as reader, one_core():
+        return _decode_as(reader, files, plan, {})
+
+
+def _check_form(found: Form, plan: _Plan, file: ImageFile) -> None:
+    form, request = plan.form, plan.request
+    if request.size is None and (found.width, found.height) != (form.width, form.height):
+        expected = "the model was fitted on" if request.form else f"{plan.first.place} is"
+        size = f"{form.width}x{form.height}"
+        raise MultilinearError(
+            f"{file.place} is {found.width}x{found.height}, but {expected} {size}. Pass --size "
+            f"{size} (size=({form.width}, {form.height}) in Python) to stretch images to one size."
+        )
+    if request.form is None:
+        colour = form.colour or (found.colour and not request.grey)
+        depth = "uint16" if {form.depth, found.depth} == {"uint8", "uint16"} else form.depth
+        if (colour, depth) != (form.colour, form.depth):
+            raise _NeedsWiderFormError(replace(form, colour=colour, depth=depth))

@@ -1,0 +1,76 @@
+"""Bring samples to the small grey form that a method works on and a gallery stores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod, sqrt
+
+import numpy as np
+
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.data import Data, sample_axes
+from multilinear.engine.filters import LUMA, resize_matrix
+from multilinear.engine.memory import require_memory
+from multilinear.engine.progress import stage
+from multilinear.engine.sources.source import Mapped, Source
+from multilinear.engine.survey import survey
+
+#: Probes are described and scored at most this many at a time.
+PROBES_AT_ONCE = 2048
+
+
+def scaled_to(sample_shape: Shape, area: int, multiple: int = 1) -> tuple[int, int]:
+    """The (rows, columns) of about `area` pixels and the same proportions."""
+    scale = sqrt(area / sample_shape[0] / sample_shape[1])
+    rows, columns = (multiple * max(1, round(n * scale / multiple)) for n in sample_shape[:2])
+    return rows, columns
+
+
+def at_most(sample_shape: Shape, area: int) -> tuple[int, int]:
+    rows, columns = sample_shape[:2]
+    return scaled_to(sample_shape, area) if rows * columns > area else (rows, columns)
+
+
+def require_room(count: int, elements: int) -> None:
+    """A recogniser holds what it enrols, and several times as much while it is fitted."""
+    remedy = "Enrol fewer images of each person, or make them smaller with --size."
+    require_memory(24 * count * elements, f"Enrolling {count:,} samples", remedy)
+
+
+def working_samples(source: Source, size: tuple[int, int] | None) -> Array:
+    """Grey images of `size`, as (n, rows, columns); with no size, flat rows."""
+    data = survey(source).data
+    with stage("Preparing images"):
+        return working_form(data, size).to_array()
+
+
+def working_form(data: Data, size: tuple[int, int] | None) -> Mapped:
+    """`working_samples`, still to be computed."""
+    shape, factors = data.shape, {}
+    if size is not None:
+        factors = {a: resize_matrix(shape[a], n) for a, n in enumerate(size, 1) if n != shape[a]}
+        if shape[3:] == (3,):
+            factors[3] = LUMA[:, None]
+    projection = data.projection(factors)
+    blocking = data.blocking(factors, sample_axes(shape))
+    return replace(projection, blocking=blocking, shape=(shape[0], *(size or [prod(shape[1:])])))
+
+
+def in_batches(source: Source, size: tuple[int, int] | None) -> Iterator[Array]:
+    """`working_samples`, as many at a time as the budget allows for them and their features."""
+    data, count = survey(source).data, source.shape[0]
+    step = max(1, min(PROBES_AT_ONCE, source.memory // (64 * prod(size or source.shape[1:]))))
+    for start in range(0, count, step):
+        rows = np.arange(start, min(start + step, count))
+        batch = data if step >= count else Data(data.source.subset(rows), data.dtype)
+        yield working_form(batch, size).to_array()
+
+
+def roughness(images: Array) -> Array:
+    """Neighbours' squared differences over the variance: about 2 for noise, and 0 for a blank."""
+    variance = images.var(axis=(1, 2), dtype=float)
+    steps = sum(np.square(np.diff(images, axis=a)).sum(axis=(1, 2), dtype=float) for a in (1, 2))
+    # Resizing leaves rounding ripples on a constant image.
+    varied = variance > 1e-10 * np.square(images.mean(axis=(1, 2), dtype=float))
+    return np.asarray(
+        np.divide(steps / images[0].size / 2, variance, np.zeros(len(images)), where=varied)
+    )

@@ -1,0 +1,1 @@
+"""Pages and pictures: the study, the evaluation and the demo."""

@@ -1,1 +1,0 @@
-"""The algorithms. Each is written once, against sources, and returns a frozen dataclass."""

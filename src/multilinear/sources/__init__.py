@@ -1,1 +1,0 @@
-"""Where data lives, and how it is read in blocks."""

@@ -1,0 +1,274 @@
+"""Concurrent Subspace Analysis: one orthonormal basis per mode, shared by all samples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from multilinear.decompose.rank_table import (
+    THOROUGH_UP_TO,
+    RankTable,
+    cheapest,
+    error_budget,
+    rank_table,
+    stored_numbers,
+)
+from multilinear.decompose.sweeps import Fit, identity_start, run_sweeps
+from multilinear.engine import kernels
+from multilinear.engine.alternating import stop_rule
+from multilinear.engine.arrays import DOUBLE, Array, Backend, DType, Factors, Shape, reshape
+from multilinear.engine.data import Data, sample_axes
+from multilinear.engine.moments import Moments
+from multilinear.engine.progress import stage
+from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks
+from multilinear.engine.sources.source import Source
+from multilinear.engine.spectrum import Keep, leading, spectrum_of_gram
+from multilinear.engine.survey import needs_double, survey
+from multilinear.engine.threads import own_cores
+from multilinear.engine.unfolding import Unfolding
+from multilinear.errors import MultilinearError, require_consistent
+from multilinear.subspaces.quality import Quality
+from multilinear.subspaces.reducer import Decoder, ModewiseModel
+
+DEFAULT_MAX_ERROR = 0.05
+
+#: On more data, another fit must promise to save this share of the size.
+WORTH_A_TRY = 0.003
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    """One sweep. A mode that is left alone has a similarity of 1."""
+
+    similarity: tuple[float, ...]
+    relative_error: float
+
+
+@dataclass(frozen=True, eq=False)
+class CSAModel(ModewiseModel):
+    quality: Quality
+    history: tuple[SweepRecord, ...]
+    converged: bool
+    #: Whether the error asked for is too small for float32 results.
+    always_double: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Nothing else in a file bears out the length of a mode that is left alone.
+        quality = self.quality
+        require_consistent(quality.n_elements == quality.n_samples * prod(self.sample_shape))
+
+    @property
+    def compression_ratio(self) -> float:
+        count = self.quality.n_samples
+        stored = count * self.n_features + sum(factor.size for factor in self.by_axis.values())
+        return self.quality.n_elements / (stored + (0 if self.mean is None else self.mean.size))
+
+    def precision(self, stored: DType) -> DType:
+        return DOUBLE if self.always_double else super().precision(stored)
+
+    def decoder(self, dtype: DType, backend: Backend) -> Decoder:
+        factors, ranks = kernels.transposed(backend.put_factors(self.by_axis, dtype)), self.ranks
+        mean = None if self.mean is None else backend.put(self.mean, dtype)
+
+        def decode(features: Array, out: Array | None = None) -> Array:
+            cores = reshape(kernels.cast(features, dtype), -1, *ranks)
+            # With no factors, a copy: the caller's features must not change.
+            samples = kernels.contract(cores if factors else cores + 0, factors, out)
+            if mean is not None:
+                samples += mean
+            return samples
+
+        return decode
+
+    def history_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"similarity": list(sweep.similarity), "relative_error": sweep.relative_error}
+            for sweep in self.history
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "n_samples": self.quality.n_samples,
+            "sample_shape": self.sample_shape,
+            "ranks": self.ranks,
+            "centred": self.mean is not None,
+            "iterations": len(self.history),
+            "converged": self.converged,
+            "history": self.history_rows(),
+            **self.quality.summary(),
+            "compression_ratio": self.compression_ratio,
+        }
+
+
+def fit_csa(
+    source: Source,
+    *,
+    ranks: RankRequest | None = None,
+    max_error: float | None = None,
+    center: bool = False,
+    init: Literal["auto", "identity"] = "auto",
+    stop: Literal["objective", "similarity"] = "objective",
+    tol: float | None = None,
+    max_iter: int = 100,
+) -> CSAModel:
+    """Fit CSA to the samples along axis 0. `multilinear.CSA` describes the options."""
+    sample_shape = source.shape[1:]
+    by_mode = check_options(
+        sample_shape,
+        ranks=ranks,
+        max_error=max_error,
+        init=init,
+        stop=stop,
+        tol=tol,
+        max_iter=max_iter,
+    )
+    rule = stop_rule(stop, tol, max_iter)
+    with own_cores():
+        surveyed = survey(source, center=center, max_error=max_error)
+        data = surveyed.data
+
+        def sweep(ranks: Mapping[int, int], bases: Factors | None = None) -> Fit:
+            start = identity_start(data.shape, ranks) if init == "identity" else None
+            return run_sweeps(data, ranks, rule, start, bases)
+
+        if by_mode is None:
+            budget = error_budget(max_error or DEFAULT_MAX_ERROR, surveyed.uncentred_energy)
+            fit = compact_fit(data, budget, sweep)
+        else:
+            fit = sweep({mode + 1: rank for mode, rank in by_mode.items()})
+        quality = Quality.of(surveyed, fit.squared_error)
+    return _model(sample_shape, fit, data.mean, quality, needs_double(max_error))
+
+
+def check_options(
+    shape: Shape,
+    *,
+    ranks: RankRequest | None,
+    max_error: float | None,
+    init: str,
+    stop: Literal["objective", "similarity"],
+    tol: float | None,
+    max_iter: int,
+    **_: Any,
+) -> dict[int, int] | None:
+    """Refuse bad options for samples of `shape`, and give the rank of each reduced mode."""
+    stop_rule(stop, tol, max_iter)
+    check_max_error(max_error, ranks)
+    if init not in ("auto", "identity"):
+        raise MultilinearError(f"init must be 'auto' or 'identity', not {init!r}.")
+    return None if ranks is None else check_ranks(ranks, shape)
+
+
+def reduces_one_mode(ranks: RankRequest | None) -> bool:
+    listed = ranks if isinstance(ranks, Sequence | np.ndarray) else []
+    return sum(rank is not None for rank in listed) == 1
+
+
+def csa_from_moments(moments: Moments, *, ranks: RankRequest, center: bool, **_: Any) -> CSAModel:
+    """With one mode reduced, CSA is the leading eigenvectors of that mode's scatter."""
+    ((mode, rank),) = check_ranks(ranks, moments.sample_shape).items()
+    mean, scatter = moments.means[0], moments.scatter
+    if not center:
+        scatter = scatter + moments.n_samples * moments.scatter_of(moments.means)
+    found = spectrum_of_gram(scatter, Keep(rank))
+    fit = Fit.outright(mode + 1, found.vectors, found.discarded)
+    quality = Quality.of_moments(moments, found.discarded)
+    return _model(moments.sample_shape, fit, mean if center else None, quality, False)
+
+
+def _model(shape: Shape, fit: Fit, mean: Array | None, quality: Quality, double: bool) -> CSAModel:
+    axes = range(1, len(shape) + 1)
+    history = tuple(
+        SweepRecord(
+            tuple(sweep.similarity.get(axis, 1.0) for axis in axes),
+            replace(quality, squared_error=sweep.squared_error).relative_error,
+        )
+        for sweep in fit.history
+    )
+    factors = tuple(fit.factors.get(axis) for axis in axes)
+    return CSAModel(shape, factors, mean, quality, history, fit.converged, double)
+
+
+def compact_fit(
+    data: Data, budget: float, sweep: Callable[[Mapping[int, int], Factors], Fit]
+) -> Fit:
+    """The smallest fit whose squared error is within `budget`. `sweep` takes ranks and bases.
+
+    A table prices every choice of ranks on each mode's own leading directions. Sweeps only
+    lower those errors, so the table's best choice is safe, and the few smaller ones that sweeps
+    could bring within the budget are then tried. A mode that needs its full rank is left alone.
+    """
+    share = budget / data.energy if data.energy else 1.0
+    best = sweep({}, {})
+    if not share:
+        return best
+    if len(data.shape) == 2:
+        return _single_mode(data, share) or best
+    with stage("Choosing ranks"):
+        bases, fewest = _candidate_bases(data, share)
+        table = rank_table(data, bases, fewest, budget)
+    table = with_modes_left_alone(table, data)
+    sizes = table.sizes(data.shape, skip_full=True)
+    untried = sizes < prod(data.shape)
+    thorough = prod(data.shape) <= THOROUGH_UP_TO
+    # How many times the error after sweeps the table's error was, at the last try.
+    gain = 1.0
+    for _ in range(20 if thorough else 4):
+        index = cheapest(sizes, untried & (table.errors <= budget * gain))
+        if index is None and thorough:
+            index = cheapest(table.errors, untried & (table.errors <= budget * gain**3))
+        if index is None:
+            break
+        ranks = {axis: r for axis, r in table.choice(index).items() if r < data.shape[axis]}
+        fit = sweep(ranks, bases)
+        untried.flat[index] = False
+        if fit.squared_error:
+            gain = float(table.errors.flat[index]) / fit.squared_error
+        if fit.squared_error <= budget:
+            best = fit
+            untried &= sizes < sizes.flat[index] * (1 if thorough else 1 - WORTH_A_TRY)
+    return best
+
+
+def _single_mode(data: Data, share: float) -> Fit | None:
+    """With one mode, the spectrum is the whole answer. None if all of it is needed."""
+    found = leading(Unfolding(data, (1,)), Keep(lose_share=share))
+    if len(found.values) == data.shape[1]:
+        return None
+    return Fit.outright(1, found.vectors, data.lost_energy({1: found.vectors}, found.discarded))
+
+
+def _candidate_bases(data: Data, share: float) -> tuple[dict[int, Array], dict[int, int]]:
+    """Each mode's directions, as many as could be of use, and the fewest that could do."""
+    axes = sample_axes(data.shape)
+    keep = Keep(lose_share=share / (20 * len(axes)))
+    spectra = {axis: leading(Unfolding(data, (axis,)), keep) for axis in axes}
+
+    def ranks_losing(part: float) -> dict[int, int]:
+        return {
+            axis: Keep(lose_share=part).count(
+                np.append(found.values, found.discarded), found.energy
+            )
+            for axis, found in spectra.items()
+        }
+
+    # No mode may lose more than the whole budget, and an even split is always enough. Both
+    # bounds get slack for rounding.
+    fewest = ranks_losing(1.01 * share)
+    enough = ranks_losing(0.8 * share / len(axes))
+    size = int(stored_numbers(data.shape, enough, skip_full=True))
+    bases = {}
+    for axis, found in spectra.items():
+        per_rank = data.shape[0] * prod(fewest.values()) // fewest[axis]
+        bases[axis] = found.vectors[:, : max(enough[axis], size // per_rank)]
+    return bases, fewest
+
+
+def with_modes_left_alone(table: RankTable, data: Data) -> RankTable:
+    """Add each mode's full rank, which loses no more than its largest candidate does."""
+    short = [int(ranks[-1] < data.shape[axis]) for axis, ranks in table.ranks.items()]
+    ranks = {axis: np.union1d(ranks, [data.shape[axis]]) for axis, ranks in table.ranks.items()}
+    return RankTable(ranks, np.pad(table.errors, [(0, extra) for extra in short], mode="edge"))

@@ -1,0 +1,212 @@
+"""An image as a tensor of Gabor magnitudes, found by mode products.
+
+A Gabor filter with a round envelope is a product of two one-dimensional filters. Orientations
+θ and π - θ differ only in a sign, so four real products give both.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from multilinear.engine import kernels
+from multilinear.engine.arrays import (
+    DOUBLE,
+    SINGLE,
+    Array,
+    Backend,
+    DType,
+    Shape,
+    backend_of,
+    reshape,
+)
+from multilinear.engine.filters import LUMA, cell_centres, filter_matrix
+from multilinear.engine.ranks import is_count
+from multilinear.errors import MultilinearError
+from multilinear.subspaces.reducer import BlockFunction, Reducer
+
+#: The finest scale has this wavelength, in pixels; each next one is √2 longer.
+FINEST_WAVELENGTH = 4.0
+#: The envelope's standard deviation, in wavelengths: a bandwidth of about an octave.
+ENVELOPE = 0.5
+#: Sides from this length on are filtered in bands of so many results.
+LONG_SIDE, BAND = 200, 32
+
+Bands = list[tuple[slice, slice]]
+
+
+@dataclass(frozen=True, eq=False)
+class GaborModel(Reducer):
+    scales: int
+    orientations: int
+    step: int
+
+    def __post_init__(self) -> None:
+        are_counts = all(map(is_count, (self.scales, self.orientations, self.step)))
+        if not are_counts or self.scales > 16 or self.orientations > 360:
+            raise MultilinearError(
+                "scales, orientations and step must be whole numbers of 1 or more, with at most "
+                f"16 scales and 360 orientations, not {self.scales!r}, {self.orientations!r} and "
+                f"{self.step!r}."
+            )
+        if len(self.sample_shape) > 2 and self.sample_shape[2:] != (3,):
+            raise MultilinearError(
+                f"Gabor filters take grey or colour images, not samples of {self.sample_shape}."
+            )
+        # Each filter is a matrix that grows with the square of a side.
+        if max(self.sample_shape, default=0) > 65_535:
+            raise MultilinearError(
+                f"Gabor filters take sides of up to 65,535, not {self.sample_shape}. Resize them."
+            )
+
+    @property
+    def _image_shape(self) -> Shape:
+        return (1, *self.sample_shape) if len(self.sample_shape) == 1 else self.sample_shape[:2]
+
+    @property
+    def tensor_shape(self) -> Shape:
+        rows, columns = (-(-length // self.step) for length in self._image_shape)
+        return (rows, columns, self.scales * self.orientations)
+
+    @property
+    def n_features(self) -> int:
+        return prod(self.tensor_shape)
+
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        rows, columns, depth = self.tensor_shape
+        shape, scales, orientations = self._image_shape, range(self.scales), self.orientations
+        luma = backend.put(LUMA, dtype)
+
+        def encode(block: Array) -> Array:
+            images = kernels.cast(block, dtype)
+            images = reshape(images @ luma if images.ndim == 4 else images, -1, *shape)
+            planes = [gabor_scale(images, (rows, columns), s, orientations) for s in scales]
+            return reshape(backend.xp.concat(planes), depth, -1).T
+
+        return encode
+
+    def summary(self) -> dict[str, Any]:
+        return {"sample_shape": self.sample_shape, "tensor_shape": self.tensor_shape}
+
+
+@dataclass(frozen=True)
+class _Scale:
+    #: Per orientation up to π/2, cosine and sine filters side by side, for each image axis.
+    down: Array
+    across: Array
+    #: The envelope alone, and how much of it to take from each filter to ignore brightness.
+    blur_down: Array
+    blur_across: Array
+    bias: Array
+
+
+def _axis_filters(length: int, count: int, sigma: float, frequencies: Array) -> tuple[Array, Array]:
+    """(frequencies, length, 2 * count) cosine and sine filters, and their common envelope."""
+    centres = cell_centres(length, count)
+
+    def wave(frequency: float) -> Array:
+        return filter_matrix(
+            length,
+            centres,
+            lambda t: np.exp(-0.5 * (t / sigma) ** 2 + 1j * frequency * t),
+            4 * sigma,
+        )
+
+    envelope = wave(0).real
+    waves = np.stack([wave(frequency) for frequency in frequencies]) / envelope.sum(axis=0)
+    return np.concatenate([waves.real, waves.imag], axis=2), envelope / envelope.sum(axis=0)
+
+
+@lru_cache(maxsize=32)
+def _scale(
+    shape: tuple[int, int], grid: tuple[int, int], scale: int, orientations: int, dtype: DType
+) -> tuple[_Scale, Bands, Bands]:
+    wavelength = FINEST_WAVELENGTH * 2 ** (scale / 2)
+    sigma, frequency = ENVELOPE * wavelength, 2 * np.pi / wavelength
+    angles = np.pi * np.arange(orientations // 2 + 1) / orientations
+    down, blur_down = _axis_filters(shape[0], grid[0], sigma, frequency * np.sin(angles))
+    across, blur_across = _axis_filters(shape[1], grid[1], sigma, frequency * np.cos(angles))
+    # What the cosine-cosine filter gives on a constant image.
+    bias = (
+        down[:, :, : grid[0]].sum(axis=1)[:, :, None] * across[:, :, : grid[1]].sum(axis=1)[:, None]
+    )
+    parts = (down.mT, across, blur_down.T, blur_across, bias)
+    bank = _Scale(*(np.ascontiguousarray(part, dtype) for part in parts))
+    return bank, _bands(blur_down), _bands(blur_across)
+
+
+def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: int) -> Array:
+    """One scale's magnitudes on a grid of places, as (orientations, n, *grid).
+
+    `images` is floating-point, (n, rows, columns). Orientation j responds to waves that travel
+    at jπ / orientations from the columns' axis.
+    """
+    count, height, width = images.shape
+    backend = backend_of(images)
+    dtype = SINGLE if images.dtype == backend.xp.float32 else DOUBLE
+    filters, tall, wide = _scale((height, width), grid, scale, orientations, dtype)
+    bank = _Scale(**{name: backend.put(part) for name, part in vars(filters).items()})
+    rows, columns = grid
+    blurred = _across(_down(bank.blur_down, images, tall), bank.blur_across, wide)
+    out: Array = backend.xp.empty(
+        (orientations, count, *grid), dtype=images.dtype, device=images.device
+    )
+    for index in range(bank.down.shape[0]):
+        down, across = bank.down[index, ...], bank.across[index, ...]
+        cosines, sines = (
+            reshape(_down(half, images, tall), -1, width)
+            for half in (down[:rows, :], down[rows:, :])
+        )
+        cc, cs, sc, ss = (
+            reshape(_across(first, second, wide), count, rows, columns)
+            for first in (cosines, sines)
+            for second in (across[:, :columns], across[:, columns:])
+        )
+        cc -= bank.bias[index, ...] * blurred
+        out[index, ...] = _squared_magnitude(cc - ss, cs + sc)
+        if 0 < index < orientations - index:
+            cc += ss
+            cs -= sc
+            out[orientations - index, ...] = _squared_magnitude(cc, cs)
+    out **= 0.5
+    return out
+
+
+def _down(filters: Array, images: Array, bands: Bands) -> Array:
+    """`filters @ images`. On a long side, only the band of the matrix that is not zero is used."""
+    if not (bands and isinstance(images, np.ndarray)):
+        whole: Array = filters @ images
+        return whole
+    out = np.empty((len(images), len(filters), images.shape[2]), images.dtype)
+    for outputs, inputs in bands:
+        np.matmul(filters[outputs, inputs], images[:, inputs], out=out[:, outputs])
+    return out
+
+
+def _across(images: Array, filters: Array, bands: Bands) -> Array:
+    """`images @ filters`, likewise."""
+    if not (bands and isinstance(images, np.ndarray)):
+        whole: Array = images @ filters
+        return whole
+    out = np.empty((*images.shape[:-1], filters.shape[1]), images.dtype)
+    for outputs, inputs in bands:
+        np.matmul(images[..., inputs], filters[inputs, outputs], out=out[..., outputs])
+    return out
+
+
+def _bands(envelope: Array) -> Bands:
+    """Runs of a (length, count) filter matrix's columns, each with the rows that it uses."""
+    if len(envelope) < LONG_SIDE:
+        return []
+    runs = [slice(start, start + BAND) for start in range(0, envelope.shape[1], BAND)]
+    used = [np.flatnonzero(envelope[:, run].any(axis=1)) for run in runs]
+    return [(run, slice(rows[0], rows[-1] + 1)) for run, rows in zip(runs, used, strict=True)]
+
+
+def _squared_magnitude(real: Array, imaginary: Array) -> Array:
+    real *= real
+    imaginary *= imaginary
+    real += imaginary
+    return real

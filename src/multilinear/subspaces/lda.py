@@ -1,0 +1,243 @@
+"""Linear discriminants of whole samples: Fisherfaces."""
+
+from dataclasses import dataclass, replace
+from math import inf, prod
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from multilinear.engine import eigen
+from multilinear.engine.arrays import Array, Backend, DType, Shape, Tile, to_host
+from multilinear.engine.data import sample_axes
+from multilinear.engine.moments import Moments, measure_moments, suits_moments
+from multilinear.engine.progress import stage
+from multilinear.engine.ranks import check_count
+from multilinear.engine.sources.source import Mapped, Source
+from multilinear.engine.spectrum import SUBSPACE, Keep, leading
+from multilinear.engine.survey import survey
+from multilinear.engine.threads import own_cores
+from multilinear.engine.unfolding import Unfolding
+from multilinear.errors import MultilinearError, require_consistent
+from multilinear.io.labels import Classes, class_indices, require_classes
+from multilinear.subspaces.reducer import BlockFunction, LinearModel
+from multilinear.subspaces.scale import check_scale
+
+Shrinkage = float | Literal["auto"]
+
+#: With more samples than this, of more elements than this, only so many components are used.
+ALL_COMPONENTS_UP_TO, LEADING_COMPONENTS = 4096, 500
+
+#: The least shrinkage, so that a scatter with no spread along some direction can be inverted.
+SHRINKAGE_FLOOR = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class LDAModel(LinearModel):
+    """`directions` holds every discriminant; the features are the first `n_components`."""
+
+    n_components: int
+    #: Between-class over within-class variance, along each direction.
+    separations: Array
+    shrinkage: float
+    classes: Classes
+    counts: Array
+    #: The class means, along each direction.
+    centres: Array
+    #: No training value was larger. Older files do not say.
+    brightest: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_consistent(0 < self.n_components <= self.directions.shape[1])
+        require_consistent(self.counts.shape == (len(self.classes.values),))
+        require_consistent(self.centres.shape == (len(self.counts), self.directions.shape[1]))
+        require_consistent(self.separations.shape == self.directions.shape[1:])
+        require_consistent(self.counts.min() >= 1 and self.counts.max() < 2**40)
+        require_consistent(abs(self.brightest or 0) < 1e80)
+
+    @property
+    def n_features(self) -> int:
+        return self.n_components
+
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        project, count = self.projector(dtype, backend), self.n_components
+        return lambda block: project(block)[:, :count]
+
+    def by_class(self, source: Source, finish: BlockFunction, shape: Shape, dtype: DType) -> Array:
+        """`finish` of each class's log posterior, which is right up to a constant per sample."""
+        coordinates = replace(self, n_components=self.directions.shape[1]).features(source)
+        check_scale(source, self.mean, self.brightest or inf)
+        bias = np.log(self.counts / self.counts.sum()) - np.square(self.centres).sum(axis=1) / 2
+        project, centres = coordinates.kernel, self.centres.T
+
+        def kernel(block: Array, tile: Tile) -> Array:
+            return finish(to_host(project(block, tile)) @ centres + bias)
+
+        full = (source.shape[0], *shape)
+        return Mapped(source, kernel, coordinates.blocking, full, dtype).to_array()
+
+    def summary(self) -> dict[str, Any]:
+        count = int(self.counts.sum())
+        stored = (count + self.mean.size) * self.n_components + self.mean.size
+        return {
+            "n_samples": count,
+            "sample_shape": self.sample_shape,
+            "ranks": (self.n_components,),
+            "classes": len(self.counts),
+            "shrinkage": self.shrinkage,
+            "iterations": 1,
+            "history": [],
+            # Discriminants reconstruct nothing, so there is no error to give.
+            **dict.fromkeys(("relative_error", "rmse", "rms_sample_error", "psnr", "peak")),
+            "compression_ratio": count * self.mean.size / stored,
+        }
+
+
+def check_shrinkage(shrinkage: Shrinkage) -> float | None:
+    """The fixed amount, or None for the automatic one."""
+    if isinstance(shrinkage, str) and shrinkage == "auto":
+        return None
+    if not (isinstance(shrinkage, Real) and 0 <= float(shrinkage) <= 1):
+        raise MultilinearError(f"shrinkage must be 'auto' or from 0 to 1, not {shrinkage!r}.")
+    return float(shrinkage)
+
+
+def fit_lda(
+    source: Source, labels: Array, *, n_components: int | None = None, shrinkage: Shrinkage = "auto"
+) -> LDAModel:
+    """Fit LDA to the samples along axis 0. `multilinear.LDA` describes the options."""
+    classes, _, _ = class_indices(labels)
+    count = _check_components(n_components, len(classes), source.shape[1:])
+    amount = check_shrinkage(shrinkage)
+    with own_cores(), stage("Finding discriminants"):
+        if suits_moments(source.shape):
+            moments = measure_moments(survey(source), labels, sample_axes(source.shape))
+            return _solve(moments, count, amount, per_feature=True)
+        # The samples span few of their dimensions. Work on their coordinates in that span,
+        # which the sample-by-sample Gram matrix gives without forming any eigenface.
+        surveyed = survey(source, center=True)
+        data = surveyed.data
+        by_sample, span = Unfolding(data, (0,)), min(source.shape[0] - 1, prod(source.shape[1:]))
+        if span > ALL_COMPONENTS_UP_TO:
+            span = min(span, max(LEADING_COMPONENTS, 2 * len(classes)))
+            found = leading(by_sample, Keep(span), SUBSPACE)
+        else:
+            # Shrinkage swamps the faintest directions, so they matter only without it.
+            faintest = 1e-6 if amount is None or amount >= 1e-3 else 1e-18
+            found = leading(by_sample, Keep(lose_share=faintest), SUBSPACE)
+        spreads = np.sqrt(found.values)
+        scores = np.pad(found.vectors * spreads, ((0, 0), (0, max(0, span - len(spreads)))))
+        moments = measure_moments(survey(Source(scores, source.memory)), labels, (1,))
+        small = _solve(moments, count, amount, per_feature=False)
+        weights = found.vectors / np.where(spreads > 0, spreads, 1)
+        by_sample = (
+            by_sample if found.values[-1] >= 1e-9 * found.values[0] else by_sample.in_double()
+        )
+        directions = by_sample.times(weights @ small.directions[: len(spreads)])
+    mean, brightest = np.asarray(data.mean), surveyed.extent(exact=False).span.high
+    return _signed(
+        replace(
+            small, sample_shape=mean.shape, mean=mean, directions=directions, brightest=brightest
+        )
+    )
+
+
+def lda_from_moments(
+    moments: Moments, *, n_components: int | None, shrinkage: Shrinkage
+) -> LDAModel:
+    require_classes(moments.classes)
+    count = _check_components(n_components, len(moments.classes), moments.sample_shape)
+    return _solve(moments, count, check_shrinkage(shrinkage), per_feature=True)
+
+
+def _check_components(n_components: int | None, n_classes: int, sample_shape: Shape) -> int:
+    why = f"given {n_classes} classes and samples of shape {sample_shape}"
+    return check_count(n_components, min(n_classes - 1, prod(sample_shape)), why)
+
+
+def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature: bool) -> LDAModel:
+    between, n_classes = moments.between(), len(moments.classes)
+    spread = shrunk_spread(
+        moments.scatter,
+        np.square(between).sum(axis=0),
+        moments.n_samples - n_classes,
+        shrinkage,
+        per_feature=per_feature,
+    )
+    directions, values = discriminants(spread, between, min(n_classes - 1, between.shape[1]))
+    centres = (moments.means - moments.mean).reshape(n_classes, -1) @ directions
+    model = LDAModel(
+        moments.sample_shape,
+        moments.mean,
+        directions,
+        count,
+        values / moments.n_samples,
+        spread.shrinkage,
+        Classes.of(moments.classes),
+        moments.counts,
+        centres,
+        moments.extent.span.high,
+    )
+    return _signed(model)
+
+
+def _signed(model: LDAModel) -> LDAModel:
+    signs = eigen.signs_of(model.directions)
+    return replace(model, directions=model.directions * signs, centres=model.centres * signs)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A within-class covariance that is safe to invert, and the shrinkage that made it so."""
+
+    covariance: Array
+    shrinkage: float
+
+
+def shrunk_spread(
+    scatter: Array, between: Array, freedom: int, shrinkage: float | None, *, per_feature: bool
+) -> Spread:
+    """Blend the within-class scatter with a diagonal, by `shrinkage` or as much as is called for.
+
+    `between` holds the diagonal of the between-class scatter, which sets the scale where nothing
+    varies within classes. With `per_feature` the diagonal is the scatter's own, so that units do
+    not matter; otherwise it is a multiple of the identity, so that rotations do not.
+
+    The automatic amount is the oracle-approximating one of Chen, Wiesel, Eldar and Hero. Unlike
+    Ledoit and Wolf's, it needs only the scatter, and so comes out the same from any batches.
+    """
+    size = len(scatter)
+    target = scatter.diagonal() + 1e-6 * between
+    target = target if per_feature else np.full(size, target.mean())
+    scale = np.sqrt(np.where(target > 0, target, target.max() or 1.0))
+    if shrinkage is None:
+        standard = scatter / np.outer(scale, scale)
+        squares, trace = np.vdot(standard, standard), standard.trace()
+        excess = (freedom + 1) * (squares - trace**2 / size)
+        shrinkage = min(1.0, (squares + trace**2) / excess) if excess > 0 else 1.0
+    blend = max(shrinkage, SHRINKAGE_FLOOR)
+    covariance = (1 - blend) * scatter
+    covariance[np.diag_indices(size)] += blend * scale**2
+    return Spread(covariance / max(freedom, 1), float(shrinkage))
+
+
+def discriminants(spread: Spread, between: Array, count: int) -> tuple[Array, Array]:
+    """The `count` best directions, each of unit within-class variance, and their separations.
+
+    The Gram matrix of the rows of `between` is the between-class scatter. A direction that
+    separates nothing is zero.
+    """
+    if len(between) > between.shape[1]:
+        between = np.asarray(np.linalg.qr(between, mode="r"))
+    solved = np.linalg.solve(spread.covariance, between.T)
+    values, mix = eigen.all_eigenpairs(between @ solved)
+    values = np.where(values > 1e-12 * values[0], values, 0)[:count]
+    scale = np.divide(1, np.sqrt(values), out=np.zeros(count), where=values > 0)
+    return solved @ (mix[:, :count] * scale), values
+
+
+def fisher_scores(between: Array, within: Array) -> Array:
+    """Between-class over within-class sum of squares, per feature; 0 for a constant feature."""
+    spread = within + 1e-12 * between
+    return np.asarray(np.divide(between, spread, out=np.zeros(len(spread)), where=spread > 0))

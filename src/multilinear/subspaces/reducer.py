@@ -1,0 +1,273 @@
+"""What the models that turn samples into features have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import fsum, prod
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from multilinear.engine import kernels
+from multilinear.engine.arrays import (
+    Array,
+    Backend,
+    DType,
+    Factors,
+    Shape,
+    Tile,
+    backend_of,
+    reshape,
+    sliced,
+    take,
+    to_host,
+)
+from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking
+from multilinear.engine.data import sample_axes
+from multilinear.engine.progress import stage
+from multilinear.engine.sources.source import Mapped, Source
+from multilinear.engine.survey import require_finite, survey
+from multilinear.errors import MultilinearError, require_consistent
+from multilinear.subspaces.quality import Quality
+
+#: Turns a block of samples, or of features, into the other, at a precision and on a device
+#: that were chosen beforehand.
+BlockFunction = Callable[[Array], Array]
+
+
+class Decoder(Protocol):
+    """A block function that can also write into a C-ordered NumPy array."""
+
+    def __call__(self, features: Array, out: Array | None = None) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer(ABC):
+    """A subclass maps one block each way; streaming and checking are done here."""
+
+    sample_shape: Shape
+
+    #: The fewest samples that make a block's products efficient.
+    block_samples: ClassVar[int] = 1
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int: ...
+
+    @abstractmethod
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        """(n, *sample_shape) -> (n, n_features)."""
+
+    def decoder(self, dtype: DType, backend: Backend) -> Decoder:
+        """(n, n_features) -> (n, *sample_shape)."""
+        raise MultilinearError(
+            "This model keeps what tells classes apart, not what samples look like, so it cannot "
+            "reconstruct them. Fit csa, mpca or pca for that."
+        )
+
+    @abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """The facts that `fit` and `info` print."""
+
+    def precision(self, stored: DType) -> DType:
+        """The dtype of the results for input of dtype `stored`."""
+        return kernels.working_dtype(stored)
+
+    def features(self, source: Source, shape: Shape | None = None) -> Mapped:
+        """The features of every sample, flat or in `shape`."""
+        check_samples(source.shape, self.sample_shape)
+        encode = self.encoder(*self._workplace(source))
+        return self._mapped(encode, source, (self.n_features,) if shape is None else shape)
+
+    def transform(self, source: Source) -> Array:
+        """The features as a NumPy array of (n_samples, n_features)."""
+        with stage("Reducing"):
+            return self.features(source).to_array()
+
+    def restored(self, features: Source) -> Mapped:
+        """The samples that the features, flat or not, stand for."""
+        decode, count = self.decoder(*self._workplace(features)), self.n_features
+        if prod(features.shape[1:]) != count:
+            raise MultilinearError(
+                f"Expected features of shape (n_samples, {count}), got {features.shape}."
+            )
+
+        def restore(block: Array, tile: Tile, out: Array | None = None) -> Array:
+            require_finite(block, tile)
+            return decode(reshape(block, -1, count), out)
+
+        return replace(
+            self._mapped(decode, features, self.sample_shape), kernel=restore, fill=restore
+        )
+
+    def reconstruct(
+        self,
+        source: Source,
+        write: Callable[[Array, slice], None],
+        as_stored: BlockFunction = lambda block: block,
+    ) -> Quality:
+        """Reduce, restore and `write` every sample, and measure the error `as_stored`."""
+        check_samples(source.shape, self.sample_shape)
+        surveyed = survey(source)
+        data, centring, source = surveyed.data, surveyed.data.centring, surveyed.data.source
+        dtype, backend = self._workplace(source)
+        encode, decode = self.encoder(dtype, backend), self.decoder(dtype, backend)
+        errors = {}
+
+        def restore(block: Array, tile: Tile) -> tuple[Array, float, float]:
+            stored = as_stored(to_host(decode(encode(block))))
+            values, energy = centring.project(block, tile, {}, measure=True)
+            return stored, kernels.sum_of_squares(to_host(values) - stored), energy
+
+        def store(result: tuple[Array, float, float], tile: Tile) -> None:
+            write(result[0], tile[0])
+            errors[tile[0].start] = result[1:]
+
+        with stage("Reconstructing"):
+            source.deliver(restore, self._blocking(source, self.sample_shape), store)
+        lost, data.known_energy = map(fsum, zip(*errors.values(), strict=True))
+        return Quality.of(surveyed, lost)
+
+    def residuals(self, source: Source) -> Mapped:
+        """Each sample's distance from its reconstruction."""
+        check_samples(source.shape, self.sample_shape)
+        dtype, backend = self._workplace(source)
+        encode, decode, xp = self.encoder(dtype, backend), self.decoder(dtype, backend), backend.xp
+
+        def distances(block: Array) -> Array:
+            difference = decode(encode(block))
+            difference -= block if xp is np else kernels.cast(block, dtype)
+            return kernels.row_lengths(reshape(difference, block.shape[0], -1))
+
+        return self._mapped(distances, source, ())
+
+    def _workplace(self, source: Source) -> tuple[DType, Backend]:
+        return source.backend.trusted(self.precision(source.dtype)), source.backend
+
+    def _blocking(self, source: Source, result_shape: Shape) -> Blocking:
+        stored, widest = prod(source.shape[1:]), max(prod(source.shape[1:]), prod(result_shape))
+        samples = max(self.block_samples, CACHE_ELEMENTS // widest)
+        return Blocking(sample_axes(source.shape), samples * widest, shrink=stored / widest)
+
+    def _mapped(self, function: BlockFunction, source: Source, shape: Shape) -> Mapped:
+        def checked(block: Array, tile: Tile) -> Array:
+            require_finite(block, tile)
+            return function(block)
+
+        blocking, dtype = self._blocking(source, shape), self.precision(source.dtype)
+        return Mapped(source, checked, blocking, (source.shape[0], *shape), dtype)
+
+
+def spreader(places: Array, width: int, dtype: DType) -> BlockFunction:
+    """Put each column at its place among `width`, with zeros between."""
+    origins = np.full(width, len(places))
+    origins[places] = np.arange(len(places))
+
+    def spread(columns: Array) -> Array:
+        backend = backend_of(columns)
+        zeros = backend.zeros((columns.shape[0], 1), dtype)
+        return take(backend.xp.concat([kernels.cast(columns, dtype), zeros], axis=1), origins, 1)
+
+    return spread
+
+
+def check_collection(shape: Shape, name: object) -> None:
+    if len(shape) < 2:
+        raise MultilinearError(
+            f"{name} has shape {shape}, but a collection needs samples along axis 0 and at least "
+            "one more axis."
+        )
+
+
+def check_samples(shape: Shape, fitted: Shape) -> None:
+    """Refuse a collection whose samples are not of the fitted shape."""
+    if shape[1:] != fitted:
+        hint = " For a single sample, add a first axis." if shape == fitted else ""
+        if shape[1:] == (prod(fitted),):
+            hint = f" Unflatten them, as --shape {'x'.join(map(str, fitted))} does."
+        raise MultilinearError(
+            f"The model was fitted on samples of shape {fitted}, but these have "
+            f"shape {shape[1:]}.{hint}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel(Reducer):
+    #: Of `sample_shape`.
+    mean: Array
+    #: (elements of a sample, directions).
+    directions: Array
+
+    # The matrix may be far larger than the cache, so each read of it must serve many samples.
+    block_samples: ClassVar[int] = 96
+
+    def __post_init__(self) -> None:
+        require_consistent(self.mean.shape == self.sample_shape)
+        require_consistent(self.directions.ndim == 2 and len(self.directions) == self.mean.size)
+        require_consistent(self.directions.size > 0)
+
+    def projector(self, dtype: DType, backend: Backend) -> BlockFunction:
+        """(n, *sample_shape) -> the coordinates along every direction."""
+        count = self.directions.shape[1]
+        directions = reshape(backend.put(self.directions, dtype), *self.sample_shape, count)
+        mean = backend.put(self.mean, dtype)
+
+        def project(block: Array) -> Array:
+            total: Array = backend.zeros((block.shape[0], count), dtype)
+            shift = kernels.for_each_sample(mean, block)
+            for tile, piece in kernels.cast_pieces(block, dtype, shift, (0,)):
+                total += reshape(piece, block.shape[0], -1) @ reshape(
+                    sliced(directions, tile[1:]), -1, count
+                )
+            return total
+
+        return project
+
+
+@dataclass(frozen=True, eq=False)
+class ModewiseModel(Reducer):
+    #: One (length, rank) matrix per mode; None where the mode is left alone.
+    factors: tuple[Array | None, ...]
+    mean: Array | None
+
+    def __post_init__(self) -> None:
+        require_consistent(len(self.factors) == len(self.sample_shape))
+        require_consistent(self.mean is None or self.mean.shape == self.sample_shape)
+        for factor, length in zip(self.factors, self.sample_shape, strict=True):
+            require_consistent(factor is None or (factor.ndim == 2 and len(factor) == length))
+        require_consistent(0 < self.core_size <= prod(self.sample_shape))
+
+    @property
+    def by_axis(self) -> Factors:
+        """The factors, keyed by their axis in a collection."""
+        return {mode + 1: factor for mode, factor in enumerate(self.factors) if factor is not None}
+
+    @property
+    def ranks(self) -> Shape:
+        """The shape of a reduced sample."""
+        return kernels.projected_shape((1, *self.sample_shape), self.by_axis)[1:]
+
+    @property
+    def core_size(self) -> int:
+        return prod(self.ranks)
+
+    @property
+    def n_features(self) -> int:
+        return self.core_size
+
+    def whole_cores(self) -> "ModewiseModel":
+        """The model whose features are the flattened cores, whole and in order."""
+        return self
+
+    def cores(self, source: Source) -> Mapped:
+        return self.whole_cores().features(source, self.ranks)
+
+    def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
+        factors = backend.put_factors(self.by_axis, dtype)
+        mean = None if self.mean is None else backend.put(self.mean, dtype)
+
+        def encode(block: Array) -> Array:
+            cores = kernels.project(block, factors, dtype, kernels.for_each_sample(mean, block))[0]
+            return reshape(cores, block.shape[0], -1)
+
+        return encode
