@@ -24,7 +24,13 @@ HEADER = (
 
 def alone(function, *arguments):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.matrix", "multilinear.estimators.by_method"])
+    context.set_forkserver_preload(
+        [
+            "benchmarks.matrix",
+            "multilinear.estimators.subspaces",
+            "multilinear.estimators.recognition",
+        ]
+    )
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments).result()
 

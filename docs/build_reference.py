@@ -9,19 +9,27 @@ from functools import cached_property
 from pathlib import Path
 
 import multilinear as ml
+from multilinear.registry import METHODS
 
 PAGE = Path(__file__).with_name("reference.md")
+
+
+def estimators(module):
+    paths = [method.estimator.rpartition(".") for method in METHODS.values()]
+    return " ".join(name for home, _, name in paths if home == f"estimators.{module}")
+
+
 SECTIONS = {
-    "Reading": "load_images ImageCollection load_array ArrayFile make_faces load",
-    "Reducing": "CSA MPCA PCA LDA MLDA SelectComponents GaborTensor",
+    "Reading": "load_images ImageCollection load_array ArrayFile make_faces Faces load info",
+    "Reducing": f"{estimators('subspaces')} fit transform reconstruct study demo",
     "Decomposing": "truncated_svd hosvd tucker Tucker unfold fold mode_product",
-    "Compressing": "compress decompress",
-    "Recognising": "Recognizer evaluate TensorFaces SubspaceClassifier",
+    "Compressing": "compress Compressed decompress",
+    "Recognising": f"{estimators('recognition')} Match enroll forget identify evaluate Evaluation",
     "Errors": "MultilinearError UnreadableImageError FileFormatError CalibrationWarning",
 }
 #: Members that only the package itself needs.
 INTERNAL = {"by_form", "class_labels", "files", "find_samples", "includes", "model_"}
-INTERNAL |= {"besides_data", "prepared_as", "source", "whole"}
+INTERNAL |= {"besides_data", "options", "prepared_as", "source", "whole"}
 
 
 def signature(name, function):
@@ -36,6 +44,9 @@ def markdown(docstring):
     parts = [prose.strip()]
     for title, body in zip(sections[::2], sections[1::2], strict=True):
         parts += [] if title == "Parameters" else [f"{title}:"]
+        if title in ("References", "Examples"):
+            parts.append(f"```pycon\n{body.strip()}\n```" if title == "Examples" else body.strip())
+            continue
         entries = []
         for entry in re.split(r"\n(?=\S)", body.strip()):
             head, _, about = entry.partition("\n")

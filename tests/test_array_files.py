@@ -170,7 +170,7 @@ def test_a_sparse_matlab_matrix(write):
 def test_coordinates_and_lists_of_classes_are_no_labels(write):
     file = ml.load_array(write("plain.h5", frames=X, y=np.arange(7.0), classes=np.arange(7)))
     assert file.data.shape == X.shape
-    with pytest.raises(ml.MultilinearError, match="--labels"):
+    with pytest.raises(ml.MultilinearError, match="`labels`"):
         ml.load_array(write("plain.npz", frames=X, y=np.arange(12))).labels.tolist()
 
 

@@ -1,5 +1,6 @@
 """The manual's examples run as written."""
 
+import doctest
 import re
 import runpy
 import shlex
@@ -34,6 +35,14 @@ def test_a_page_s_examples(page, workspace, cluster):
             if line.startswith("multilinear "):
                 status, _, message = workspace.run(*shlex.split(line, comments=True)[1:])
                 assert (status, message) == (0, "")
+
+
+@pytest.mark.parametrize("name", [n for n in ml.__all__ if ">>>" in getattr(ml, n).__doc__])
+def test_a_docstring_s_example(name):
+    example = doctest.DocTestParser().get_doctest(
+        getattr(ml, name).__doc__, {"ml": ml}, name, "", 0
+    )
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 def test_the_reference_is_current():

@@ -6,7 +6,7 @@ import pytest
 from sklearn.base import clone
 
 import multilinear as ml
-from multilinear.estimators.by_method import ESTIMATORS
+from multilinear.registry import METHODS, resolve
 
 pytestmark = pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
 
@@ -33,7 +33,9 @@ def refused():
     return pytest.raises(ml.MultilinearError, match=r"masked entries.*tucker")
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS.values())
+@pytest.mark.parametrize(
+    "kind", [resolve(m.estimator) for m in METHODS.values() if m.command != "decompose"]
+)
 def test_estimators_refuse(kind, wrap):
     with refused():
         kind().fit(wrap(HOLED), Y)

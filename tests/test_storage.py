@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import multilinear as ml
+from multilinear import registry
 from multilinear.io import atomic
 from multilinear.io import model_file as container
 from multilinear.io.images.decoding import Form
@@ -17,7 +18,6 @@ from multilinear.io.model_file import FORMAT_VERSION
 from multilinear.io.pictures import output_names
 from multilinear.recognition.jobs import editing_gallery
 from multilinear.recognition.pipeline import METHODS
-from multilinear.registry import MODELS
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -56,7 +56,9 @@ def test_golden_files_give_their_recorded_outputs(path):
 
 
 def test_every_kind_of_file_has_a_golden_one():
-    kinds = [*MODELS, *(f"gallery-{name}" for name in METHODS)]
+    # The decompositions all save one kind of file.
+    models = registry.METHODS.keys() - {"gallery", "svd", "hosvd"}
+    kinds = [*models, *(f"gallery-{name}" for name in METHODS)]
     assert all((GOLDEN / f"v{FORMAT_VERSION}-{kind}.safetensors").exists() for kind in kinds)
 
 

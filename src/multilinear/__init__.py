@@ -3,9 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from multilinear.registry import METHODS as _METHODS
+
 if TYPE_CHECKING:
+    from multilinear import plot as plot
+    from multilinear.codec.packing import Compressed as Compressed
     from multilinear.codec.packing import compress as compress
     from multilinear.codec.unpacking import decompress as decompress
+    from multilinear.datasets.faces import Faces as Faces
     from multilinear.datasets.faces import make_faces as make_faces
     from multilinear.decompose.hosvd import hosvd as hosvd
     from multilinear.decompose.primitives import fold as fold
@@ -18,68 +23,66 @@ if TYPE_CHECKING:
     from multilinear.errors import FileFormatError as FileFormatError
     from multilinear.errors import MultilinearError as MultilinearError
     from multilinear.errors import UnreadableImageError as UnreadableImageError
-    from multilinear.estimators.classifiers import SubspaceClassifier as SubspaceClassifier
-    from multilinear.estimators.classifiers import TensorFaces as TensorFaces
-    from multilinear.estimators.csa import CSA as CSA
-    from multilinear.estimators.csa import MPCA as MPCA
-    from multilinear.estimators.discriminant import LDA as LDA
-    from multilinear.estimators.discriminant import MLDA as MLDA
-    from multilinear.estimators.gabor import GaborTensor as GaborTensor
-    from multilinear.estimators.pca import PCA as PCA
-    from multilinear.estimators.recognizer import Recognizer as Recognizer
-    from multilinear.estimators.recognizer import evaluate as evaluate
-    from multilinear.estimators.selection import SelectComponents as SelectComponents
+    from multilinear.estimators.recognition import *  # noqa: F403
+    from multilinear.estimators.subspaces import *  # noqa: F403
     from multilinear.io.arrays.array_file import ArrayFile as ArrayFile
     from multilinear.io.arrays.array_file import load_array as load_array
     from multilinear.io.images.collection import ImageCollection as ImageCollection
     from multilinear.io.images.collection import load_images as load_images
     from multilinear.io.model_file import load as load
+    from multilinear.recognition.evaluation import Evaluation as Evaluation
+    from multilinear.recognition.jobs import enroll as enroll
+    from multilinear.recognition.jobs import forget as forget
+    from multilinear.recognition.jobs import identify as identify
+    from multilinear.recognition.match import Match as Match
+    from multilinear.reports.demo import demo as demo
+    from multilinear.reports.evaluation import evaluate as evaluate
+    from multilinear.reports.info import info as info
+    from multilinear.reports.study.page import study as study
+    from multilinear.subspaces.jobs import fit as fit
+    from multilinear.subspaces.jobs import reconstruct as reconstruct
+    from multilinear.subspaces.jobs import transform as transform
 
 __version__ = "0.3.0"
 
 # Names load on first use, so that the command does not wait for scikit-learn.
-_HOMES = {
-    "ArrayFile": "io.arrays.array_file",
-    "CSA": "estimators.csa",
-    "CalibrationWarning": "errors",
-    "FileFormatError": "errors",
-    "GaborTensor": "estimators.gabor",
-    "ImageCollection": "io.images.collection",
-    "LDA": "estimators.discriminant",
-    "MLDA": "estimators.discriminant",
-    "MPCA": "estimators.csa",
-    "MultilinearError": "errors",
-    "PCA": "estimators.pca",
-    "Recognizer": "estimators.recognizer",
-    "SelectComponents": "estimators.selection",
-    "SubspaceClassifier": "estimators.classifiers",
-    "TensorFaces": "estimators.classifiers",
-    "Tucker": "decompose.result",
-    "UnreadableImageError": "errors",
-    "compress": "codec.packing",
-    "decompress": "codec.unpacking",
-    "evaluate": "estimators.recognizer",
-    "fold": "decompose.primitives",
-    "hosvd": "decompose.hosvd",
-    "load": "io.model_file",
-    "load_array": "io.arrays.array_file",
-    "load_images": "io.images.collection",
-    "make_faces": "datasets.faces",
-    "mode_product": "decompose.primitives",
-    "truncated_svd": "decompose.svd",
-    "tucker": "decompose.tucker",
-    "unfold": "decompose.primitives",
+_MODULES = {
+    "codec.packing": "compress Compressed",
+    "codec.unpacking": "decompress",
+    "datasets.faces": "make_faces Faces",
+    "decompose.hosvd": "hosvd",
+    "decompose.primitives": "fold mode_product unfold",
+    "decompose.result": "Tucker",
+    "decompose.svd": "truncated_svd",
+    "decompose.tucker": "tucker",
+    "errors": "CalibrationWarning FileFormatError MultilinearError UnreadableImageError",
+    "io.arrays.array_file": "ArrayFile load_array",
+    "io.images.collection": "ImageCollection load_images",
+    "io.model_file": "load",
+    "recognition.evaluation": "Evaluation",
+    "recognition.jobs": "enroll forget identify",
+    "recognition.match": "Match",
+    "reports.demo": "demo",
+    "reports.evaluation": "evaluate",
+    "reports.info": "info",
+    "reports.study.page": "study",
+    "subspaces.jobs": "fit reconstruct transform",
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_HOMES |= {
+    m.estimator.rpartition(".")[2]: m.estimator.rpartition(".")[0] for m in _METHODS.values()
+}
+__all__ = sorted(_HOMES)
 
+if not TYPE_CHECKING:  # A type checker would let any misspelt name through.
 
-def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return import_module("multilinear.plot")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'multilinear' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"multilinear.{_HOMES[name]}"), name)
-    return value
+    def __getattr__(name: str) -> Any:
+        if name == "plot":
+            return import_module("multilinear.plot")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'multilinear' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"multilinear.{_HOMES[name]}"), name)
+        return value
 
 
 def __dir__() -> list[str]:

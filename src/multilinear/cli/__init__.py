@@ -1,1 +1,1 @@
-"""The command. One file a subcommand; each imports its work only when it runs."""
+"""The command line. Each command parses, makes one library call, and prints."""

@@ -8,36 +8,25 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from multilinear import __version__
-from multilinear.cli import (
-    compress,
-    decompress,
-    demo,
-    enroll,
-    evaluate,
-    fit,
-    forget,
-    identify,
-    info,
-    reconstruct,
-    study,
-    transform,
-)
+from multilinear.cli import archive, recognise, reduce, report
 from multilinear.cli.terminal import printable, progress_bar, show, standard_streams, warn
 from multilinear.errors import MultilinearError
 
+#: Each is a function in that module, beside one that adds its options.
 COMMANDS = {
-    "demo": demo,
-    "fit": fit,
-    "transform": transform,
-    "reconstruct": reconstruct,
-    "compress": compress,
-    "decompress": decompress,
-    "enroll": enroll,
-    "forget": forget,
-    "identify": identify,
-    "evaluate": evaluate,
-    "study": study,
-    "info": info,
+    "demo": report,
+    "fit": reduce,
+    "decompose": reduce,
+    "transform": reduce,
+    "reconstruct": reduce,
+    "compress": archive,
+    "decompress": archive,
+    "enroll": recognise,
+    "forget": recognise,
+    "identify": recognise,
+    "evaluate": recognise,
+    "study": report,
+    "info": report,
 }
 
 
@@ -54,10 +43,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():
-        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
-        module.configure(command)
+        run = getattr(module, name)
+        command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        getattr(module, f"{name}_options")(command)
         command.add_argument("--json", action="store_true", help="print one JSON document")
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=run)
     return parser
 
 
@@ -80,10 +70,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         with process.surroundings(arguments), progress_bar(), warnings.catch_warnings():
             # Pillow's concern metadata, or a limit that has a message of its own.
             warnings.filterwarnings("ignore", module=r"PIL\.")
-            report = arguments.run(arguments)
-        show(report, as_json=arguments.json)
+            result = arguments.run(arguments)
+        show(result, as_json=arguments.json)
     except MultilinearError as error:
-        return _fail(str(error))
+        from multilinear.flags import with_options
+
+        return _fail(with_options(str(error), vars(arguments)))
     except BrokenPipeError:
         return 1
     except OSError as error:

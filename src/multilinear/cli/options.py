@@ -3,9 +3,12 @@
 import argparse
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from multilinear.errors import MultilinearError
+
+if TYPE_CHECKING:
+    from multilinear.io.dataset import Dataset
 
 RECOGNITION_METHODS = ("auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa", "subspace")
 
@@ -132,6 +135,21 @@ def add_false_accept_rate(parser: argparse.ArgumentParser) -> None:
         metavar="RATE",
         help="the share of strangers' images that may be given a name (default: 0.01)",
     )
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the options that have a value, by their parameters' names."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def source(arguments: argparse.Namespace, path: Path | None = None) -> "Dataset":
+    """SOURCE, or `path`, under the options of `add_source`. Nothing is decoded yet."""
+    from multilinear.io.dataset import read_path
+
+    images = ("size", "grey", "pattern", "exclude", "skip_unreadable", "group_by")
+    chosen = given(arguments, *images, "key", "labels", "shape", "sample_axis", "memory", "device")
+    on_workers = bool(getattr(arguments, "scheduler", None))
+    return read_path(path or arguments.source, on_workers=on_workers, **chosen)
 
 
 def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None:

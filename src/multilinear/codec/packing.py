@@ -28,16 +28,15 @@ from multilinear.codec.waves import encoder, layers
 from multilinear.codec.waves.encoder import Coded
 from multilinear.engine.arrays import Array
 from multilinear.engine.blocks import shape_of, tiles
-from multilinear.engine.memory import copy_sparingly, parse_memory
+from multilinear.engine.memory import copy_sparingly
 from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks
 from multilinear.engine.sources.source import Source
 from multilinear.engine.survey import Survey, survey
 from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
-from multilinear.io.arrays.array_file import ArrayFile, is_array_file, open_array
 from multilinear.io.atomic import new_file
-from multilinear.io.images.collection import ImageCollection, load_images
+from multilinear.io.dataset import Samples, as_dataset, read_path
 from multilinear.io.labels import read_labels
 
 DEFAULT_PSNR = 40.0
@@ -111,7 +110,7 @@ class Compressed:
 
 
 def compress(
-    X: ArrayLike | ImageCollection | ArrayFile | str | os.PathLike[str],
+    X: Samples,
     path: str | os.PathLike[str],
     psnr: float | None = None,
     *,
@@ -148,9 +147,13 @@ def compress(
         The working-memory budget, which sets the size of the chunks. Decompressing needs as much.
     """
     target = Target(psnr, rmse, max_error, ratio, ranks)
-    X, origin, labels = _opened(X, Path(path).expanduser(), labels, memory)
-    budget = X.memory if memory is None and isinstance(X, ImageCollection) else parse_memory(memory)
-    with own_cores(), contents_of(X, origin, labels, budget) as contents, new_file(path) as staged:
+    if isinstance(X, str | os.PathLike) and isinstance(labels, str | os.PathLike):
+        X, labels = read_path(Path(X).expanduser(), labels=labels, memory=memory), None
+    elif isinstance(labels, str | os.PathLike):
+        labels = read_labels(Path(labels).expanduser())
+    data = as_dataset(X, labels, memory=memory)
+    budget = data.budget
+    with own_cores(), contents_of(data) as contents, new_file(data.spare(path)) as staged:
         with staged.open("wb") as file:
             index, size = _write(file, contents, target, budget), file.tell()
         summary = summary_of(index, size)
@@ -162,34 +165,6 @@ def compress(
             )
     names = [name for name in Compressed.__annotations__ if name != "summary"]
     return Compressed(**{name: summary[name] for name in names}, summary=summary)
-
-
-def _opened(
-    X: Any, output: Path, labels: Any, memory: int | str | None
-) -> tuple[Any, Path | None, Any]:
-    """`X`, which `output` must not replace; where an array is stored; and labels not yet in `X`."""
-    are_named = isinstance(labels, str | os.PathLike)
-    if isinstance(X, str | os.PathLike):
-        if not is_array_file(path := Path(X).expanduser()):
-            X = load_images(X, memory=memory)
-        else:
-            X = open_array(path, labels=labels if are_named else None, memory=memory)
-            labels = None if are_named else labels
-    if are_named and labels is not None:
-        labels = read_labels(Path(labels).expanduser())
-    if isinstance(X, ImageCollection):
-        if X.includes(output):
-            raise MultilinearError(
-                f"{output} is one of the source's images. Choose another output."
-            )
-        return X, None, labels
-    origin = getattr(X, "filename", None) or getattr(getattr(X, "file", None), "filename", None)
-    origin = origin or getattr(getattr(X, "store", None), "root", None)
-    origin = X.path if isinstance(X, ArrayFile) else origin
-    origin = Path(origin) if isinstance(origin, str | os.PathLike) else None
-    if origin and output.resolve().is_relative_to(origin.resolve()):
-        raise MultilinearError(f"{output} is the source. Choose another output.")
-    return X, origin, labels
 
 
 @dataclass

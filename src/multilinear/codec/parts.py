@@ -7,8 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from math import floor, log2, prod
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +15,11 @@ from multilinear.codec.originals import Originals, fingerprint
 from multilinear.engine.arrays import Array, DType, Shape
 from multilinear.engine.blocks import Span
 from multilinear.engine.memory import release_pages, shared_mapping
-from multilinear.engine.sources.opening import array_source
 from multilinear.engine.survey import peak_of
 from multilinear.errors import MultilinearError
-from multilinear.io.arrays.array_file import ArrayFile
-from multilinear.io.images.collection import ImageCollection
+from multilinear.io.dataset import Dataset
 from multilinear.io.images.stack import FormStack
-from multilinear.io.labels import as_labels, require_one_each
+from multilinear.io.labels import as_labels, plain_labels, require_one_each
 
 #: In a mask or a map of classes, at least this share of the pixels equal the one above.
 FLAT = 0.9
@@ -76,12 +72,11 @@ class Contents:
 
 
 @contextmanager
-def contents_of(X: Any, origin: Path | None, labels: Any, memory: int) -> Iterator[Contents]:
-    """`X` is a collection, an array file or an array; `origin` is where an array is stored."""
+def contents_of(data: Dataset) -> Iterator[Contents]:
     with tempfile.TemporaryFile() as spool, ExitStack() as images:
         contents, found = Contents(Attacher(spool)), None
-        if isinstance(X, ImageCollection):
-            stacks, contents.unreadable = images.enter_context(X.by_form(memory))
+        if (X := data.images) is not None:
+            stacks, contents.unreadable = images.enter_context(X.by_form(data.budget))
             paths = {file.path for stack in stacks for file in stack.files}
             contents.parts = [_image_part(stack, contents) for stack in stacks]
             contents.source_bytes = sum(map(os.path.getsize, paths))
@@ -89,26 +84,24 @@ def contents_of(X: Any, origin: Path | None, labels: Any, memory: int) -> Iterat
             contents.left_out = X.passed_over
             contents.dropped |= {"other files"} if X.passed_over or contents.unreadable else set()
         else:
-            found = _add_array(X, origin, contents, memory)
-        if labels is not None:
+            found = _add_array(data, contents)
+        if data.y is not None:
             part, *others = contents.parts
             if others:
                 raise MultilinearError("Labels need images of one size, colour and depth.")
-            found = as_labels(np.asarray(labels), "labels")
+            found = as_labels(np.asarray(plain_labels(data.y)), "labels")
             require_one_each(found, prod(part.shape[: part.leading]), "labels")
         contents.labels = None if found is None else contents.attacher.add(found)
         yield contents
 
 
-def _add_array(X: Any, origin: Path | None, contents: Contents, memory: int) -> Array | None:
+def _add_array(data: Dataset, contents: Contents) -> Array | None:
     """Returns the labels that came with it."""
-    labels = None
-    if isinstance(X, ArrayFile):
-        labels, contents.left_out, has_attributes = X.besides_data()
+    labels, origin, source = None, data.path, data.tensor
+    if data.file is not None:
+        labels, contents.left_out, has_attributes = data.file.besides_data()
         contents.dropped |= {"other arrays"} if contents.left_out else set()
         contents.dropped |= {"attributes"} if has_attributes else set()
-        X = X.data
-    source = array_source(X, memory)
     if source.dtype.itemsize > 8:
         raise MultilinearError(f"{source.dtype} is wider than the codec; convert it to float64.")
     part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host)
@@ -116,7 +109,7 @@ def _add_array(X: Any, origin: Path | None, contents: Contents, memory: int) -> 
     # An array can be restored only to these kinds of file, so no other is at risk.
     if origin and origin.suffix.lower() in (".npy", ".npz") and origin.is_file():
         contents.fingerprints = [fingerprint(origin)]
-    elif isinstance(X, np.ndarray) and shared_mapping(X) is None:
+    elif isinstance(source.array, np.ndarray) and shared_mapping(source.array) is None:
         contents.fingerprints = [fingerprint(source.array)]
     return labels
 

@@ -1,6 +1,5 @@
 """Read an archive back, whole or in part."""
 
-import os
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.threads import own_cores, run_all
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.atomic import new_file, new_folder
+from multilinear.io.dataset import Memory, PathLike, Report
 from multilinear.io.exports import new_npy
 from multilinear.io.images.form import Depth, Form
 from multilinear.io.pictures import output_names, write_image
@@ -35,7 +35,7 @@ Only = str | int | slice | None
 WORKING_BYTES = 18
 #: What making a chunk's bases orthonormal takes, per element of theirs.
 BASIS_BYTES = 32
-_LESS = "or pick some of the samples with --only (only= in Python)."
+_LESS = "or pick some of the samples with `only`."
 
 
 @dataclass(frozen=True)
@@ -66,45 +66,53 @@ Restored = Array | dict[str, Array]
 
 
 @overload
-def decompress(
-    path: str | os.PathLike[str],
-    only: Only = None,
-    *,
-    return_labels: Literal[False] = False,
-    memory: int | str | None = None,
-) -> Restored: ...
-
-
+def decompress(path: PathLike, only: Only = None, *, memory: Memory = None) -> Restored: ...
 @overload
 def decompress(
-    path: str | os.PathLike[str],
-    only: Only = None,
-    *,
-    return_labels: Literal[True],
-    memory: int | str | None = None,
+    path: PathLike, only: Only = None, *, return_labels: Literal[True], memory: Memory = None
 ) -> tuple[Restored, Array | None]: ...
-
-
+@overload
 def decompress(
-    path: str | os.PathLike[str],
+    path: PathLike, only: Only = None, *, out: PathLike, memory: Memory = None
+) -> Report: ...
+@own_cores()
+def decompress(
+    path: PathLike,
     only: Only = None,
     *,
+    out: PathLike | None = None,
     return_labels: bool = False,
-    memory: int | str | None = None,
-) -> Restored | tuple[Restored, Array | None]:
+    memory: Memory = None,
+) -> Restored | tuple[Restored, Array | None] | Report:
     """The array, or the stack of images, that `compress` wrote to `path`, in its own dtype.
 
     Images of several sizes or depths come back as a dict, by name. Transparency is a last channel.
     `only` picks an image by its name, or an index or slice along axis 0, and decodes only the
     chunks that hold it. With `return_labels`, the result is a pair: that, and its labels or None.
+
+    With `out`, a folder for images or a `.npy` or `.npz` path, it is written there with any
+    labels, and the result says what was written. No original is ever replaced.
     """
     budget = parse_memory(memory)
     with open_archive(path) as archive:
+        if out is not None:
+            output = Path(out).expanduser()
+            count = (_to_array if is_array_output(output) else _to_folder)(
+                archive, output, only, budget
+            )
+            labels_file = None if archive.index.labels is None else str(labels_path(output))
+            lossy = archive.summary()["lossy"]
+            return {
+                "n_samples": count,
+                "lossy": lossy,
+                "output": str(out),
+                "labels_file": labels_file,
+            }
         selections = _select(archive, only)
         require_memory(
             sum(selection.nbytes for selection in selections),
             f"Decompressing {path}",
-            f"Write it to a .npy file with 'multilinear decompress', {_LESS}",
+            f"Write it to a .npy file with `out`, {_LESS}",
         )
         arrays = [
             _with_alpha(archive, s, np.empty(s.array_shape, s.part.dtype), budget)
@@ -121,14 +129,17 @@ def decompress(
     return (restored, labels) if return_labels else restored
 
 
-def labels_path(archive: Archive, output: Path) -> Path | None:
-    """Where the archive's labels go, if it has any: in a `.npz`, beside a `.npy`, in a folder."""
+def is_array_output(output: Path) -> bool:
+    return output.suffix.lower() in (".npy", ".npz")
+
+
+def labels_path(output: Path) -> Path:
+    """Where an archive's labels go: in a `.npz` file, beside a `.npy` file, or in a folder."""
     places = {".npz": output, ".npy": output.parent / f"{output.stem}.labels.npy"}
-    place = places.get(output.suffix.lower(), output / "labels.npy")
-    return None if archive.index.labels is None else place
+    return places.get(output.suffix.lower(), output / "labels.npy")
 
 
-def decompress_to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
+def _to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
     """Write a `.npy` or `.npz` file. Returns the number of samples written."""
     selection, *others = _select(archive, only)
     if others:
@@ -151,13 +162,13 @@ def decompress_to_array(archive: Archive, output: Path, only: Only, memory: int)
     with new_npy(output, shape, dtype) as array:
         _with_alpha(archive, selection, array.reshape(selection.array_shape), memory)
         spare_originals(originals, [(Path(array.filename), output)])  # type: ignore[attr-defined]
-        if labels is not None and (beside := labels_path(archive, output)):
-            with new_file(beside) as staged, staged.open("wb") as file:
+        if labels is not None:
+            with new_file(labels_path(output)) as staged, staged.open("wb") as file:
                 np.save(file, labels)
     return selection.shape[0]
 
 
-def decompress_to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
+def _to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
     """Returns the number of images written."""
     selections, outputs = _select(archive, only), _output_names(archive)
     _require_room(archive, selections, output)
@@ -290,7 +301,7 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
     needed = max(prod(shape) * WORKING_BYTES * (1 + layout.double) for layout, shape in layers)
     if needed > memory:
         raise MultilinearError(
-            f"{archive.path} was written in chunks that need --memory {-(-needed // 10**6)}MB."
+            f"{archive.path} was written in chunks that need `memory='{-(-needed // 10**6)}MB'`."
         )
     bases = max(layout.basis_elements(shape) for layout, shape in layers)
     require_memory(
@@ -298,7 +309,7 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
         f"Decoding a chunk of {archive.path}",
         "Decompress it on a larger machine.",
     )
-    with own_cores(), stage("Decompressing"):
+    with stage("Decompressing"):
         tick = ticker(len(wanted))
         for entry, first, start, stop in wanted:
             with quiet():

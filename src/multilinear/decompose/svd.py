@@ -1,9 +1,9 @@
 """The truncated singular value decomposition of a matrix."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from multilinear.decompose.rank_table import error_budget
 from multilinear.decompose.result import Decomposition, Tucker, as_result, surveyed_data
@@ -14,11 +14,11 @@ from multilinear.engine.spectrum import EXACT, Keep, both_sides
 from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError
-from multilinear.io.dataset import source_of
+from multilinear.io.dataset import Dataset, Samples, source_of
 
 
 def truncated_svd(
-    matrix: ArrayLike,
+    matrix: Samples,
     rank: int | None = None,
     max_error: float | None = None,
     *,
@@ -60,3 +60,15 @@ def svd(data: Data, keep: Keep) -> Decomposition:
     error = data.lost_energy({short: found.vectors}, found.discarded)
     core = np.diag(np.sqrt(found.values)).astype(data.dtype)
     return Decomposition(core, factors, error, dict.fromkeys(factors, found.values))
+
+
+def svd_of_picture(
+    data: Dataset, ranks: Sequence[int | None] = (None,), max_error: float | None = None
+) -> Tucker:
+    """`truncated_svd` of a matrix, or of one image with its colour channels side by side."""
+    if len(set(ranks)) > 1:
+        raise MultilinearError("An SVD has one rank, so give `ranks` a single number.")
+    if data.images is None or len(data.images) > 1:
+        return truncated_svd(data, ranks[0], max_error)
+    picture = data.tensor.to_array()[0]
+    return truncated_svd(picture.reshape(len(picture), -1), ranks[0], max_error, memory=data.memory)

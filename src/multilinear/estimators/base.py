@@ -1,10 +1,9 @@
-"""Input handling and saving, shared by every estimator."""
+"""Input handling and saving, and the few abilities that an estimator may have."""
 
-import os
 from copy import copy
-from functools import cache
 from math import prod
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from operator import attrgetter
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,26 +13,33 @@ from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
 )
-from sklearn.utils import Tags, get_tags
-from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import (
-    assert_all_finite,
-    check_array,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from multilinear.engine.arrays import Array, Shape, to_host
-from multilinear.engine.sources.opening import is_foreign, refuse_masks
+from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.memory import parse_memory
+from multilinear.engine.sources.opening import array_source, is_foreign, refuse_masks
 from multilinear.engine.sources.source import Mapped, Source
+from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
-from multilinear.io.dataset import source_of
+from multilinear.io.dataset import (
+    OPENED,
+    Conditions,
+    Dataset,
+    Device,
+    Memory,
+    PathLike,
+    Report,
+    Samples,
+    as_dataset,
+)
 from multilinear.io.exports import Destination, delivered
-from multilinear.io.images.collection import ImageCollection, Preparation
-from multilinear.io.labels import one_spelling
+from multilinear.io.images.collection import Preparation
+from multilinear.io.labels import one_spelling, plain_labels
 from multilinear.io.model_file import Saved, save_model
-from multilinear.subspaces.reducer import Reducer, check_collection, check_samples
+from multilinear.registry import METHODS, Options
+from multilinear.subspaces.jobs import export_features, export_reconstructions, fitted
+from multilinear.subspaces.reducer import Reducer, check_samples
 
 
 class Fitted(Protocol):
@@ -42,30 +48,24 @@ class Fitted(Protocol):
 
 
 Model = TypeVar("Model", bound=Fitted)
-
-
 Reducing = TypeVar("Reducing", bound=Reducer)
 
 
-Samples = ArrayLike | ImageCollection
-
-
-def _plain_labels(y: ArrayLike) -> ArrayLike:
-    """`y` on this machine, with any text as NumPy's own."""
-    refuse_masks(y, "y")
-    y = np.asarray(to_host(y)) if is_foreign(y) else y
-    if isinstance(y, np.ndarray) and y.dtype.kind in "ST":
-        return np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.array(y.tolist())
-    return y
+def of_model(path: str, about: str) -> Any:
+    """A read-only attribute that the fitted model has at `path`."""
+    return property(attrgetter(f"model_.{path}"), doc=about)
 
 
 class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
-    """An estimator whose fitted state is one object, `model_`. Subclasses write `_solve`."""
+    """An estimator whose fitted state is one object, `model_`.
 
-    #: The method's name in model files and on the command line.
+    The registry lists the parameters that shape the model, so a subclass may add others.
+    """
+
+    #: The method's name in the registry.
     method_name: ClassVar[str]
-    memory: int | str | None
-    device: Any
+    memory: Memory
+    device: Device
     sample_shape_: Shape
     #: How many times over `fit` read the samples. A loaded model does not know.
     n_passes_: float
@@ -75,13 +75,13 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     _fitted_options: dict[str, Any]
 
     def fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
-        """Fit to `X`, of shape (n_samples, ...).
+        """Fit to `X`: a path, a collection, an array file, or an array of (n_samples, ...).
 
-        Supervised methods take `y`, which defaults to an image collection's labels.
+        Supervised methods take `y`, which defaults to the labels that `X` has.
         """
-        return self._fit(X, y)
+        return self._fit(self._dataset(X, y))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the fitted model to `path`, replacing any file there. `load` reads it back."""
         model, names = self.model_, getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names)
@@ -90,15 +90,10 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
 
     @classmethod
     def from_saved(cls, saved: Saved[Model]) -> Self:
-        options = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in saved.options.items()
-        }
+        options = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.options.items()}
         estimator = cls(**options)
         estimator._solved = saved.model
-        estimator._keep_options()
-        estimator._describe_samples(saved.model.sample_shape)
-        estimator.preparation_ = saved.preparation
+        estimator._remember(saved.model.sample_shape, saved.preparation)
         if saved.feature_names is not None:
             estimator.feature_names_in_ = np.array(saved.feature_names, dtype=object)
         return estimator
@@ -114,101 +109,93 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
+        tags.target_tags.required = self._needs_labels
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "sample_shape_")
 
-    def _solve(self, source: Source, labels: Array | None) -> Model:
-        raise NotImplementedError
+    @property
+    def _needs_labels(self) -> bool:
+        return METHODS[self.method_name].needs_labels(vars(self))
+
+    @own_cores()
+    def _fit(self, data: Dataset) -> Self:
+        self._solved = self._solve(data, self._options())
+        self._describe_input(data)
+        return self
+
+    def _solve(self, data: Dataset, options: Options) -> Model:
+        model: Model = fitted(self.method_name, data, options)
+        return model
 
     def _solve_pending(self) -> Model:
         raise NotImplementedError
 
-    def _fit(self, X: Samples, y: ArrayLike | None) -> Self:
-        source = self._as_source(X)
-        self._solved = self._solve(source, self._labels(X, y, source))
-        self._describe_input(X, source)
-        return self
-
     def _options(self) -> dict[str, Any]:
-        """The parameters that shape the model; the budget and device belong to the machine."""
-        return {k: value for k, value in vars(self).items() if k in self._model_parameters()}
-
-    def _keep_options(self) -> None:
-        # A list of ranks could be changed in place.
-        self._fitted_options = {name: copy(value) for name, value in self._options().items()}
+        return {name: getattr(self, name) for name in METHODS[self.method_name].options.split()}
 
     def _saved_options(self) -> dict[str, Any]:
         return self._fitted_options
 
-    @classmethod
-    @cache
-    def _model_parameters(cls) -> frozenset[str]:
-        return frozenset(cls._get_param_names()) - {"memory", "device"}
-
-    def _describe_samples(self, sample_shape: Shape) -> None:
+    def _remember(self, sample_shape: Shape, preparation: Preparation | None) -> None:
         self.sample_shape_, self.n_features_in_ = sample_shape, prod(sample_shape)
+        self.preparation_ = preparation
+        # Copies, since a list of ranks could be changed in place.
+        self._fitted_options = {name: copy(value) for name, value in self._options().items()}
 
-    def _describe_input(self, X: Samples, source: Source) -> None:
+    def _describe_input(self, data: Dataset) -> None:
         """Called last, so that a fit that fails leaves the estimator as it was."""
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=True, skip_check_array=True)
+        if hasattr(data.table, "columns"):
+            validate_data(self, data.table, reset=True, skip_check_array=True)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        self._describe_samples(source.shape[1:])
-        self._keep_options()
-        self.n_passes_ = source.passes
-        self.preparation_ = X.preparation if isinstance(X, ImageCollection) else None
+        self._remember(data.samples.shape[1:], data.preparation)
+        self.n_passes_ = data.samples.passes
 
-    def _prepared(self, X: Samples) -> Samples:
-        if isinstance(X, ImageCollection) and self.preparation_:
-            return X.prepared_as(self.preparation_)
-        return X
+    def _dataset(
+        self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
+    ) -> Dataset:
+        # scikit-learn's checks word the refusals that its users know, but load lazy input whole.
+        y = (
+            None
+            if y is None or not self._needs_labels
+            else column_or_1d(plain_labels(y), warn=True)
+        )
+        is_good = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size
+        if is_good or isinstance(X, OPENED) or is_foreign(X):
+            return as_dataset(X, y, conditions, memory=self.memory, device=self.device)
+        refuse_masks(X)
+        array = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=self)
+        return Dataset(array, y, conditions, self.memory, self.device, table=X)
+
+    def _new_dataset(
+        self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
+    ) -> Dataset:
+        """`X`, prepared as the training samples were, and checked against them."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        data = self._dataset(X, y, conditions).prepare_for(self.sample_shape_, self.preparation_)
+        shape = data.samples.shape
+        if len(self.sample_shape_) == len(shape) - 1 == 1 and isinstance(data.data, np.ndarray):
+            table = data.data if data.table is None else data.table
+            validate_data(self, table, reset=False, skip_check_array=True)
+        check_samples(shape, self.sample_shape_)
+        return data
 
     def _new_samples(self, X: Samples) -> Source:
-        """`X` as a source, checked against what was seen in `fit`."""
-        if not self.__sklearn_is_fitted__():  # The check itself is as slow as a small transform.
-            check_is_fitted(self)
-        X = self._prepared(X)
-        source = self._as_source(X)
-        is_plain = type(X) is np.ndarray and X.shape[1:] == self.sample_shape_
-        is_table = len(self.sample_shape_) == 1 and len(source.shape) == 2 and not is_foreign(X)
-        if is_table and (hasattr(self, "feature_names_in_") or not is_plain):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        check_samples(source.shape, self.sample_shape_)
-        return source
-
-    def _as_source(self, X: Samples) -> Source:
-        # scikit-learn's check words the refusals that its users know, but loads lazy input whole.
-        is_good = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size
-        if not (is_good or isinstance(X, ImageCollection) or is_foreign(X)):
-            refuse_masks(X)
-            X = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=self)
-        source = source_of(X, self.memory, self.device)
-        check_collection(source.shape, "The array")
-        return source
-
-    def _labels(self, X: Samples, y: ArrayLike | None, source: Source) -> Array | None:
-        """One label per sample, or None if this estimator uses none."""
-        if not get_tags(self).target_tags.required:
-            return None
-        if y is None and not isinstance(X, ImageCollection):
-            name = type(self).__name__
-            raise MultilinearError(f"{name} requires y to be passed, but the target y is None.")
-        y = X.class_labels() if y is None else _plain_labels(y)  # type: ignore[union-attr]
-        labels: Array = column_or_1d(y, warn=True)
-        if len(labels) != source.shape[0]:
-            raise MultilinearError(f"Got {len(labels)} labels for {source.shape[0]} samples.")
-        if labels.dtype.kind not in "biuUfO":
-            raise MultilinearError(f"Labels must be text or numbers, not {labels.dtype}.")
-        if labels.dtype.kind in "fO":
-            assert_all_finite(labels, input_name="y")
-            # Not on the labels as they are: it warns of many small classes, which are usual here.
-            kind = type_of_target(labels[:20] if labels.dtype.kind == "O" else labels % 1)
-            if kind not in ("binary", "multiclass"):
-                raise MultilinearError(f"Unknown label type: {kind}. Labels must name classes.")
-        return one_spelling(labels)
+        # The checks would take as long as a small transform, and a plain array needs none.
+        known = vars(self)
+        if (
+            type(X) is np.ndarray
+            and X.shape[1:] == known.get("sample_shape_")
+            and X.dtype.kind in "biuf"
+            and X.size
+            and self.device is None
+            and "feature_names_in_" not in known
+        ):
+            return array_source(X, parse_memory(self.memory))
+        return self._new_dataset(X).samples
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Reducing]):  # type: ignore[misc]
@@ -216,10 +203,12 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[R
         """The features of each sample, as (n_samples, n_features).
 
         An image collection is first prepared as the training images were. A Dask array gives a
-        lazy one, and a PyTorch or CuPy array one on its device. `out` is a `.npy` path, or a
-        NumPy, HDF5 or Zarr array to fill a block at a time.
+        lazy one, and a PyTorch or CuPy array one on its device. `out` is a `.npy` or `.csv` path,
+        or a NumPy, HDF5 or Zarr array to fill a block at a time.
         """
-        return delivered(self.model_.features(self._new_samples(X)), out)
+        if out is None:
+            return delivered(self.model_.features(self._new_samples(X)), None)
+        return export_features(self.model_, self._new_dataset(X), out, self.method_name)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -231,35 +220,48 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[R
         return self.model_.n_features
 
 
-class Invertible(Transformer[Reducing]):
-    def inverse_transform(self, X: ArrayLike, *, out: Destination = None) -> Array:
+class Invertible(Estimator[Reducing]):
+    def inverse_transform(self, X: Samples, *, out: Destination = None) -> Array:
         """The samples that the features, or cores, stand for, as (n_samples, *sample_shape)."""
-        return delivered(self._restored(self._as_source(X)), out)
+        return delivered(self._restored(self._dataset(X).samples), out)
+
+    @overload
+    def reconstruct(self, X: Samples, out: None = None) -> Array: ...
+    @overload
+    def reconstruct(self, X: Samples, out: PathLike) -> Report: ...
+    def reconstruct(self, X: Samples, out: PathLike | None = None) -> Array | Report:
+        """Each sample, reduced and restored.
+
+        With `out`, a folder for images or a `.npy` path, they are written there, and the result
+        is the figures of their error.
+        """
+        if out is not None:
+            return export_reconstructions(self.model_, self._new_dataset(X), out)
+        return delivered(self.model_.reconstructions(self._new_samples(X)), None)
 
     def _restored(self, features: Source) -> Mapped:
         if len(features.shape) > 2:
             raise MultilinearError(
-                f"Expected features of shape (n_samples, {self._n_features_out}), "
+                f"Expected features of shape (n_samples, {self.model_.n_features}), "
                 f"got {features.shape}."
             )
         return self.model_.restored(features)
 
 
-class Classifying(ClassifierMixin):  # type: ignore[misc]
+class Classifying(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
+    @property
+    def classes_(self) -> Array:
+        """The distinct labels, sorted."""
+        model: Any = self.model_
+        return np.asarray(getattr(model, "roster", model).classes.to_array())
+
     def score(self, X: Samples, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of samples whose label is predicted, however `y` encodes each name."""
         # Imported here because it takes 60 ms to load.
         from sklearn.metrics import accuracy_score
 
         refuse_masks(sample_weight, "sample_weight")
-        found, given, classes = self.predict(X), _plain_labels(y), self.classes_
+        found, given, classes = self.predict(X), plain_labels(y), self.classes_
         if isinstance(classes[0], str):
             given, found = (one_spelling(np.asarray(part), classes) for part in (given, found))
         return float(accuracy_score(given, found, sample_weight=sample_weight))
-
-
-class Supervised(Estimator[Model]):
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags

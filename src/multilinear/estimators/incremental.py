@@ -1,6 +1,5 @@
 """`partial_fit`, for the estimators where it gives exactly what `fit` gives."""
 
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,9 +11,12 @@ from multilinear.engine.memory import allocate, copy_sparingly, parse_memory
 from multilinear.engine.moments import Moments, measure_moments, suits_moments
 from multilinear.engine.sources.source import Source
 from multilinear.engine.survey import survey
+from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
-from multilinear.estimators.base import Reducing, Samples, Transformer
+from multilinear.estimators.base import Estimator, Reducing
+from multilinear.io.dataset import Dataset, Samples
 from multilinear.io.labels import one_spelling
+from multilinear.registry import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,20 +63,16 @@ class Batches:
         return Source(whole, memory), labels
 
 
-class Incremental(Transformer[Reducing]):
+class Incremental(Estimator[Reducing]):
     """Batches are only recorded. The model is solved when it is next needed."""
 
     _batches: Batches | None = None
 
     def _no_batches(self, shape: Shape) -> Batches:
-        """An empty record for a collection of `shape`."""
+        """An empty record for samples of `shape`. It refuses options that no batches could suit."""
         raise NotImplementedError
 
-    def _check_options(self, shape: Shape) -> None:
-        """Refuse options that no further samples of `shape` could make right."""
-        raise NotImplementedError
-
-    def _solve_moments(self, moments: Moments) -> Reducing:
+    def _solve_moments(self, moments: Moments, options: Options) -> Reducing:
         raise NotImplementedError
 
     def _fitted_moments(self) -> Moments | None:
@@ -85,11 +83,11 @@ class Incremental(Transformer[Reducing]):
         """Whether `fit` measures the moments anyway, so that `partial_fit` can go on from it."""
         return False
 
+    @own_cores()
     def _add_batch(self, X: Samples, y: ArrayLike | None) -> Self:
         started = self.__sklearn_is_fitted__()
-        source = self._new_samples(X) if started else self._as_source(X)
-        self._check_options(source.shape[1:])
-        needed = self._no_batches(source.shape)
+        data = self._new_dataset(X, y) if started else self._dataset(X, y)
+        needed = self._no_batches(data.samples.shape[1:])
         batches = self._batches or needed
         if needed.axes not in ((), batches.axes):
             raise MultilinearError(
@@ -97,37 +95,37 @@ class Incremental(Transformer[Reducing]):
                 "Set those back, or give every batch to a new estimator."
             )
         if started and self._batches is None:
-            moments = self._fitted_moments()
-            if moments is None:
+            if (moments := self._fitted_moments()) is None:
                 raise MultilinearError(
                     "This model has not kept enough of its training data to go on exactly. Give "
                     "every batch to partial_fit, starting from a new estimator."
                 )
             batches = replace(batches, moments=moments)
-        batches = batches.with_batch(source, self._labels(X, y, source))
-        if not started:
-            self._describe_input(X, source)
+        batches = batches.with_batch(data.samples, data.labels() if self._needs_labels else None)
+        if started:
+            self._remember(self.sample_shape_, self.preparation_)
+        else:
+            self._describe_input(data)
         self._batches, self._solved = batches, None
-        self._keep_options()
         return self
 
+    @own_cores()
     def _solve_pending(self) -> Reducing:
         if self._batches is None:
             return super()._solve_pending()
-        as_fitted: Self = copy(self).set_params(**self._fitted_options)
         if self._batches.moments is not None:
-            return as_fitted._solve_moments(self._batches.moments)
-        return as_fitted._solve(*self._batches.gathered(parse_memory(self.memory)))
+            return self._solve_moments(self._batches.moments, self._fitted_options)
+        samples, labels = self._batches.gathered(parse_memory(self.memory))
+        return self._solve(Dataset(samples, labels), self._fitted_options)
 
-    def _fit(self, X: Samples, y: ArrayLike | None) -> Self:
-        source = self._as_source(X)
-        labels, batches = self._labels(X, y, source), None
-        if self._fits_through_moments(source.shape):
-            batches = self._no_batches(source.shape)
-            moments = measure_moments(survey(source), labels, batches.axes)
-            self._solved, batches = self._solve_moments(moments), replace(batches, moments=moments)
-        else:
-            self._solved = self._solve(source, labels)
-        self._batches = batches
-        self._describe_input(X, source)
+    def _fit(self, data: Dataset) -> Self:
+        if not self._fits_through_moments(data.samples.shape):
+            super()._fit(data)._batches = None
+            return self
+        labels, batches = data.labels(), self._no_batches(data.samples.shape[1:])
+        with own_cores():
+            moments = measure_moments(survey(data.samples), labels, batches.axes)
+            self._solved = self._solve_moments(moments, self._options())
+        self._batches = replace(batches, moments=moments)
+        self._describe_input(data)
         return self

@@ -79,7 +79,7 @@ def refuse_existing(path: str | os.PathLike[str]) -> None:
     found = Path(path).expanduser()
     names = os.listdir(found) if found.is_dir() else [""] * found.exists()
     if not all(name.startswith((f".{_INSIDE}.", ".filelock-")) for name in names):
-        raise MultilinearError(f"{path} already exists. Pass --force to replace it.")
+        raise MultilinearError(f"{path} already exists. Pass `force=True` to replace it.")
 
 
 @contextmanager

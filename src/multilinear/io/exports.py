@@ -6,19 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO, cast
 
 import numpy as np
 
 from multilinear.engine.arrays import Array, DType, Shape
 from multilinear.engine.memory import release_pages, require_disk, reserve
+from multilinear.engine.sources.opening import Sliceable
 from multilinear.engine.sources.source import Mapped
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.numpy_files import open_npy
 from multilinear.io.atomic import new_file
 
-#: A `.npy` path, an array to fill, or None for a new array.
-Destination = Any
+#: A path, an array to fill, or None for a new array.
+Destination = str | os.PathLike[str] | Sliceable | None
 
 
 def is_npy(path: Path) -> bool:
@@ -45,17 +46,17 @@ def delivered(result: Mapped, out: Destination) -> Array:
     if isinstance(out, str | os.PathLike):
         path = Path(out).expanduser()
         if not is_npy(path):
-            raise MultilinearError(f"out must be an array or end in .npy, but it is {out}.")
+            raise MultilinearError(f"`out` must be an array or end in .npy, but it is {out}.")
         with new_npy(path, result.shape, result.dtype) as array:
             result.into(array)
         return open_npy(path)
     dtype = getattr(out, "dtype", None)
     if not (isinstance(dtype, np.dtype) and dtype.kind == "f" and out.shape == result.shape):
         raise MultilinearError(
-            f"out must be a .npy path, or a floating-point NumPy, HDF5 or Zarr array of shape "
+            f"`out` must be a .npy path, or a floating-point NumPy, HDF5 or Zarr array of shape "
             f"{result.shape}."
         )
-    return result.into(out)
+    return result.into(cast(Array, out))
 
 
 def write_csv(

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from multilinear.engine.arrays import Array
+from multilinear.engine.arrays import Array, to_host
+from multilinear.engine.sources.opening import is_foreign, refuse_masks
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.arrays.numpy_files import open_npy
 
@@ -127,7 +129,7 @@ class Classes:
             distinct = np.unique(self.to_array()).tolist()
         except OverflowError:
             distinct = []
-        require_consistent(len(distinct) > 0 and tuple(distinct) == self.values)
+        require_consistent(len(distinct) > 0 and tuple(distinct) == self.values, "classes")
 
     @classmethod
     def of(cls, classes: Array) -> "Classes":
@@ -140,12 +142,43 @@ class Classes:
         return np.array(self.values, dtype=self.kind)
 
 
+def plain_labels(y: ArrayLike) -> ArrayLike:
+    """`y` on this machine, with any text as NumPy's own."""
+    refuse_masks(y, "y")
+    y = np.asarray(to_host(y)) if is_foreign(y) else y
+    if isinstance(y, np.ndarray) and y.dtype.kind in "ST":
+        return np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else np.array(y.tolist())
+    return y
+
+
+def checked_labels(y: ArrayLike, count: int) -> Array:
+    """A vector of `count` class labels, with each name in one spelling."""
+    labels = np.asarray(plain_labels(y))
+    if labels.shape not in ((count,), (count, 1)):
+        found = len(labels) if labels.ndim == 1 else f"a table of {labels.shape}"
+        raise MultilinearError(f"Got {found} labels for {count} samples.")
+    labels, kind = labels.ravel(), labels.dtype.kind
+    if kind not in "biuUfO":
+        raise MultilinearError(f"Labels must be text or numbers, not {labels.dtype}.")
+    # scikit-learn's users know these two refusals by their words.
+    if kind == "f" and not np.isfinite(labels).all():
+        raise MultilinearError(
+            f"Input y contains {'NaN' if np.isnan(labels).any() else 'infinity'}."
+        )
+    if (kind == "f" and (labels % 1).any()) or (
+        kind == "O" and not all(isinstance(label, str) for label in labels)
+    ):
+        found = "continuous" if kind == "f" else "unknown"
+        raise MultilinearError(f"Unknown label type: {found}. Labels must name classes.")
+    return one_spelling(labels)
+
+
 def require_classes(classes: Array) -> None:
     if len(classes) < 2:
         raise MultilinearError(
             f"Telling classes apart needs two or more, but there is only 1 class, "
             f"{classes.tolist()[0]!r}. In a folder, labels come from the subfolders, or from a "
-            "--pattern such as '{person}.{view}'."
+            "pattern such as `pattern='{person}.{view}'`."
         )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -19,9 +19,11 @@ from multilinear.errors import FileFormatError, MultilinearError, require_consis
 from multilinear.io.atomic import new_file
 from multilinear.io.images.collection import Preparation
 from multilinear.io.images.form import MOST_PIXELS
-from multilinear.registry import BIOMETRIC, RECOGNISERS, model_class
+from multilinear.registry import METHODS, resolve
 
 FORMAT_VERSION = 1
+#: From each earlier version to the next: a function that changes the document and the arrays.
+UPGRADES: dict[int, Callable[[dict[str, Any], dict[str, Array]], None]] = {}
 
 Model = TypeVar("Model")
 
@@ -74,7 +76,7 @@ def save_model(path: str | os.PathLike[str], saved: Saved[Any]) -> None:
         _decode(document, arrays)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise MultilinearError(f"The model cannot be stored in {path}: {error}.") from error
-    write_container(path, document.decode(), arrays, private=saved.method in BIOMETRIC)
+    write_container(path, document.decode(), arrays, private=METHODS[saved.method].is_biometric)
 
 
 def load_model(path: str | os.PathLike[str]) -> Saved[Any]:
@@ -90,7 +92,17 @@ def load_model(path: str | os.PathLike[str]) -> Saved[Any]:
 
 
 def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
+    head = msgspec.json.decode(document, type=_Head)
+    kind = resolve(METHODS[head.method].model) if head.method in METHODS else None
+    if hasattr(kind, "of_method"):
+        kind = kind.of_method(head.model.method)  # type: ignore[union-attr]
+    if head.format_version > FORMAT_VERSION or kind is None:
+        raise _TooNew(f"a {head.method!r} model in format version {head.format_version}")
     unused = dict(arrays)
+    for version, upgrade in sorted(UPGRADES.items()):
+        if head.format_version <= version:
+            upgrade(fields := msgspec.json.decode(document), unused)
+            document = msgspec.json.encode(fields)
 
     def decode(_: type, name: object) -> Array:
         if not isinstance(name, str) or name not in unused:
@@ -98,10 +110,6 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
         check_array(unused[name])
         return unused.pop(name)
 
-    head = msgspec.json.decode(document, type=_Head)
-    kind = model_class(head.method, head.model.method)
-    if head.format_version > FORMAT_VERSION or kind is None:
-        raise _TooNew(f"a {head.method!r} model in format version {head.format_version}")
     schema: Any = Saved.__class_getitem__(kind)  # type: ignore[attr-defined]
     saved: Saved[Any] = msgspec.json.decode(document, type=schema, dec_hook=decode)
     if any(isinstance(value, int) and abs(value) >= 2**64 for value in saved.options.values()):
@@ -111,9 +119,9 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
     # The one option that is used as it stands. The others wait for a fit, which checks them.
     msgspec.convert(saved.options.get("tolerance"), float | None)
     model = saved.model
-    if saved.method != "tucker":
+    if hasattr(model, "sample_shape"):
         check_input(model.sample_shape, saved.preparation, saved.feature_names)
-    if saved.method in RECOGNISERS:
+    if saved.method in ("gallery", "tensorfaces", "subspace"):
         from multilinear.recognition.consistency import check_classifier, check_gallery
 
         if saved.method == "gallery":
@@ -124,7 +132,7 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
 
 
 def check_array(array: Array) -> None:
-    require_consistent(array.dtype.name in ("float32", "float64", "int64"))
+    require_consistent(array.dtype.name in ("float32", "float64", "int64"), "number type")
     # The extremes, because a mask would be a large array too.
     if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
         raise FileFormatError("an array holds NaN or infinity")
@@ -134,10 +142,12 @@ def check_input(shape: Shape, preparation: Preparation | None, columns: list[str
     """The samples that the model takes, against each description of them."""
     if not (0 < len(shape) <= MOST_MODES and min(shape) > 0 and prod(shape) <= LARGEST_SAMPLE):
         raise FileFormatError("its samples are empty, or larger than the format allows")
-    require_consistent(columns is None or shape == (len(columns),))
+    require_consistent(columns is None or shape == (len(columns),), "feature_names")
     if preparation:
         form, grouping = preparation.form, preparation.grouping
-        require_consistent(shape == form.shape + ((grouping.n_views,) if grouping else ()))
+        require_consistent(
+            shape == form.shape + ((grouping.n_views,) if grouping else ()), "preparation"
+        )
         if form.width * form.height > MOST_PIXELS:
             raise FileFormatError("its images are larger than the format allows")
 
@@ -191,16 +201,10 @@ def _checksum(document: str, arrays: Mapping[str, Array]) -> str:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a file that `save`, or the `fit` command, wrote. No code in it can run."""
+    """Read a file that `save`, `fit` or `enroll` wrote. No code in it can run."""
     saved = load_model(path)
-    if saved.method == "tucker":
-        from multilinear.decompose.result import Tucker
-
-        return Tucker(**vars(saved.model))
-    # Imported here because scikit-learn takes a second to load.
-    from multilinear.estimators.by_method import ESTIMATORS
-
+    kind = resolve(METHODS[saved.method].estimator)
     try:
-        return ESTIMATORS[saved.method].from_saved(saved)
+        return saved.model if isinstance(saved.model, kind) else kind.from_saved(saved)
     except TypeError as error:
         raise FileFormatError(f"{path} is not a valid model: {error}.") from error

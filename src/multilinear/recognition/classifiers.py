@@ -19,6 +19,7 @@ from multilinear.io.labels import Classes
 from multilinear.recognition.describe import GRADIENT_FEATURES, gradient_features
 from multilinear.recognition.match import Matcher, Scores, score_in_blocks
 from multilinear.recognition.prepare import at_most, in_batches, working_form
+from multilinear.recognition.subspace import SubspaceMatcher
 from multilinear.recognition.tensorfaces import TensorFacesMatcher
 from multilinear.subspaces.scale import check_scale, is_image
 
@@ -96,3 +97,7 @@ class Classifier(Generic[SomeMatcher]):
 
     def summary(self) -> dict[str, Any]:
         return {"sample_shape": self.sample_shape, "classes": len(self.classes.values)}
+
+
+TensorFacesModel = Classifier[TensorFacesMatcher]
+SubspaceModel = Classifier[SubspaceMatcher]

@@ -128,6 +128,11 @@ class Gallery(Generic[SomeMatcher]):
     def __post_init__(self) -> None:
         require_consistent(self.method in METHODS)
 
+    @staticmethod
+    def of_method(name: str) -> Any:
+        """The type of that method's galleries, or None if there is no such method."""
+        return Gallery[METHODS[name].matcher] if name in METHODS else None  # type: ignore[misc]
+
     @property
     def options(self) -> dict[str, Any]:
         """The `Recognizer` parameters that give this gallery."""

@@ -13,6 +13,9 @@ from multilinear.codec.unpacking import decompress
 from multilinear.datasets.faces import make_faces
 from multilinear.engine.arrays import Array
 from multilinear.engine.sources.source import Source
+from multilinear.engine.threads import own_cores
+from multilinear.io.atomic import new_folder
+from multilinear.io.dataset import Dataset, PathLike, Report
 from multilinear.io.images.collection import load_images
 from multilinear.io.model_file import Saved, save_model
 from multilinear.io.pictures import write_image
@@ -20,9 +23,9 @@ from multilinear.plot import image_rows, side_by_side
 from multilinear.recognition.gallery import fit_gallery, roster_for
 from multilinear.reports.study.design import design_for
 from multilinear.reports.study.measure import run_study
-from multilinear.reports.study.page import write_study
+from multilinear.reports.study.page import PAGE, write_study
 from multilinear.subspaces.csa import CSAModel, fit_csa
-from multilinear.subspaces.jobs import to_folder
+from multilinear.subspaces.jobs import export_reconstructions
 
 PICTURE, STUDY = "reconstructions.png", "study"
 
@@ -35,8 +38,21 @@ class _Panel:
     white: float = 255
 
 
-def run_demo(folder: Path) -> dict[str, Any]:
-    """Fill `folder`, and return each data set's ranks, error and compression."""
+@own_cores()
+def demo(out: PathLike = "multilinear-demo") -> Report:
+    """Run the main jobs on bundled and generated images, offline, and draw them in a folder."""
+    with new_folder(out) as folder:
+        results = _fill(folder)
+    return {
+        **results,
+        "picture": str(Path(out, PICTURE)),
+        "page": str(Path(out, STUDY, PAGE)),
+        "on_your_own_folder": "multilinear fit YOUR_FOLDER -o model.safetensors --max-error 0.05",
+    }
+
+
+def _fill(folder: Path) -> Report:
+    """Returns each data set's ranks, error and compression."""
     handwriting, photos = digits(), photographs()
     panels = {
         "generated_faces": _faces_from_a_folder(folder),
@@ -104,7 +120,7 @@ def _faces_from_a_folder(folder: Path) -> _Panel:
     save_model(
         folder / "generated-faces.safetensors", Saved("csa", options, model, images.preparation)
     )
-    to_folder(model, images, images.source, folder / "generated-faces-reconstructed")
+    export_reconstructions(model, Dataset(images), folder / "generated-faces-reconstructed")
     design = design_for(images.shape[1:], False, [10, 24, 48], None, None)
     command = "multilinear fit generated-faces -o model.safetensors"
     study = run_study(images.source, design, images.names, images.labels.tolist(), command)

@@ -1,19 +1,81 @@
-"""An evaluation's plots, as files."""
+"""Compare recognition methods on a labelled collection, and draw the outcome."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from multilinear.engine.arrays import Array
 from multilinear.engine.sources.source import Source
+from multilinear.engine.threads import own_cores
 from multilinear.io.atomic import new_folder
-from multilinear.plot import match_rank_curves, open_set_curves, side_by_side
-from multilinear.recognition.evaluation import Evaluation, Result
+from multilinear.io.dataset import Conditions, Device, Memory, PathLike, Samples, as_dataset
+from multilinear.recognition.evaluation import (
+    FACE_METHODS,
+    Evaluation,
+    Result,
+    Split,
+    evaluate_methods,
+)
 
 COLUMNS, PER_PAGE = 6, 36
 
 
-def write_plots(evaluation: Evaluation, source: Source, path: Path) -> None:
+@own_cores()
+def evaluate(
+    X: Samples,
+    y: ArrayLike | None = None,
+    *,
+    out: PathLike | None = None,
+    methods: str | Sequence[str] = FACE_METHODS,
+    split: Split = "cv",
+    folds: int = 5,
+    train: int = 5,
+    false_accept_rate: float = 0.01,
+    conditions: Conditions | None = None,
+    memory: Memory = None,
+    device: Device = None,
+) -> Evaluation:
+    """Compare recognition methods. Identical images never straddle a split.
+
+    Parameters
+    ----------
+    X, y, conditions
+        As for `Recognizer.fit`.
+    out : str or path, optional
+        A folder for the match-rank and open-set curves, and each wrong match beside its probe.
+    methods : str or sequence of str
+    split : {"cv", "first", "loo"}, default "cv"
+        Cross-validation over `folds`; each person's first `train` images; or leave-one-out.
+    false_accept_rate : float, default 0.01
+        For the open-set figures, in which half of the people play strangers.
+    memory, device
+        As for `Recognizer`.
+    """
+    data = as_dataset(X, y, conditions, memory=memory, device=device)
+    folder = None if out is None else data.keep_out(out)
+    evaluation = evaluate_methods(
+        data.samples,
+        data.labels(),
+        data.conditions,
+        methods=[methods] if isinstance(methods, str) else methods,
+        split=split,
+        folds=folds,
+        train=train,
+        false_accept_rate=false_accept_rate,
+    )
+    if folder:
+        _write_plots(evaluation, data.samples, folder)
+    return evaluation
+
+
+def _write_plots(evaluation: Evaluation, source: Source, path: Path) -> None:
+    # Imported here because matplotlib takes longer to load than a small evaluation takes.
+    from matplotlib.figure import Figure
+
+    from multilinear.plot import match_rank_curves, open_set_curves
+
     results = evaluation.results
     with new_folder(path, report="evaluate") as folder:
         plots = {"match-rank": match_rank_curves}
@@ -26,11 +88,17 @@ def write_plots(evaluation: Evaluation, source: Source, path: Path) -> None:
         for method, result in results.items():
             wrong = np.flatnonzero(result.ranks > 1)
             for page, start in enumerate(range(0, len(wrong), PER_PAGE), 1):
-                figure = _wrong_matches(method, result, wrong[start : start + PER_PAGE], source)
-                figure.savefig(folder / f"wrong-{method}-{page}.png", dpi=100)
+                file = folder / f"wrong-{method}-{page}.png"
+                _draw_wrong_matches(method, result, wrong[start : start + PER_PAGE], source, file)
 
 
-def _wrong_matches(method: str, result: Result, indices: np.ndarray, source: Source) -> Figure:
+def _draw_wrong_matches(
+    method: str, result: Result, indices: Array, source: Source, path: Path
+) -> None:
+    from matplotlib.figure import Figure
+
+    from multilinear.plot import side_by_side
+
     rows = -(-len(indices) // COLUMNS)
     height = 0.6 + rows * 1.6
     figure = Figure(figsize=(2.1 * COLUMNS, height))
@@ -43,4 +111,4 @@ def _wrong_matches(method: str, result: Result, indices: np.ndarray, source: Sou
         pair = source.subset(np.array([result.probes[index], result.matched[index]]))
         title = f"{result.truths[index]} as {result.guesses[index]}"
         side_by_side(figure.add_subplot(grid[place]), pair.copy_to(np.empty(pair.shape)), title)
-    return figure
+    figure.savefig(path, dpi=100)

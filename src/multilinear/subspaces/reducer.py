@@ -128,6 +128,13 @@ class Reducer(ABC):
         lost, data.known_energy = map(fsum, zip(*errors.values(), strict=True))
         return Quality.of(surveyed, lost)
 
+    def reconstructions(self, source: Source) -> Mapped:
+        """Each sample, reduced and restored."""
+        check_samples(source.shape, self.sample_shape)
+        workplace = self._workplace(source)
+        encode, decode = self.encoder(*workplace), self.decoder(*workplace)
+        return self._mapped(lambda block: decode(encode(block)), source, self.sample_shape)
+
     def residuals(self, source: Source) -> Mapped:
         """Each sample's distance from its reconstruction."""
         check_samples(source.shape, self.sample_shape)

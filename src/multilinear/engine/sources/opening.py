@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,12 +21,30 @@ _LISTS = (list, tuple, deque)
 _MOST_AXES = 64
 
 
+class Sliceable(Protocol):
+    """An array that is read a part at a time, such as an HDF5 dataset or a Zarr array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
 def _is_from(data: object, library: str, kind: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(library), kind, ()))
 
 
 def _is_stored(data: object) -> bool:
-    return _is_from(data, "h5py", "Dataset") or _is_from(data, "zarr", "Array")
+    """Whether it is a `Sliceable`, other than the kinds that are not read a slice at a time."""
+    return (
+        not isinstance(data, np.ndarray | np.generic)
+        and hasattr(data, "shape")
+        and hasattr(data, "__getitem__")
+        and isinstance(getattr(data, "dtype", None), np.dtype)
+        # A pandas series, or a sparse array.
+        and not any(hasattr(type(data), name) for name in ("iloc", "todense"))
+    )
 
 
 def _is_on_device(data: object) -> bool:
@@ -37,7 +55,7 @@ def _is_on_device(data: object) -> bool:
 
 def is_foreign(data: object) -> bool:
     """Whether converting `data` to NumPy would load it whole, or take it off its device."""
-    return _is_stored(data) or _is_on_device(data) or _is_from(data, "dask.array", "Array")
+    return _is_stored(data) or _is_on_device(data)
 
 
 def array_source(data: Any, memory: int = DEFAULT_MEMORY) -> Source:

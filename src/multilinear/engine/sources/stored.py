@@ -33,7 +33,8 @@ class StoredSource(Source):
     def edges(self) -> list[Array]:
         """Per axis of the whole array, where its chunks start, and its length."""
         shape = self.array.shape
-        chunks = getattr(self.array, "chunks", None) or self._runs()
+        chunks = getattr(self.array, "chunks", None)
+        chunks = chunks if isinstance(chunks, tuple) else self._runs()
         return [
             np.cumsum([0, *chunk]) if isinstance(chunk, tuple) else np.r_[0:length:chunk, length]
             for chunk, length in zip(chunks, shape, strict=True)
@@ -81,7 +82,7 @@ class StoredSource(Source):
             raise MultilinearError(f"Cannot read a chunk of {self.array}: {error}.") from error
         # HDF5 reads zeros past the end of a file.
         file: Any = getattr(self.array, "file", None)
-        if file and file.driver == "sec2" and file.mode == "r":
+        if getattr(file, "driver", None) == "sec2" and file.mode == "r":
             size = os.fstat(file.id.get_vfd_handle()).st_size
             require_size(file.filename, size, file.id.get_filesize())
         return part

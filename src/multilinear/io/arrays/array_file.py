@@ -15,7 +15,6 @@ from multilinear.engine.memory import DEFAULT_MEMORY, parse_memory
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.opening import array_source
 from multilinear.errors import MultilinearError
-from multilinear.io.arrays.chunked_files import hdf5_entries, zarr_entries
 from multilinear.io.arrays.entries import (
     Entry,
     ambiguous_axis,
@@ -27,27 +26,17 @@ from multilinear.io.arrays.entries import (
     sample_axes,
     samples_entry,
 )
-from multilinear.io.arrays.matlab_files import matlab_entries
-from multilinear.io.arrays.numpy_files import npy_entries, npz_entries
+from multilinear.io.arrays.readers import READERS, reader_for
 from multilinear.io.labels import as_labels, read_labels, require_one_each
-
-_FORMATS = {".npy": npy_entries, ".npz": npz_entries, ".mat": matlab_entries, ".zarr": zarr_entries}
-
-_FORMATS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5_entries)
-
-
-def is_array_file(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    return suffix in _FORMATS and (suffix == ".zarr" or not path.is_dir())
 
 
 def _entries(path: Path, memory: int) -> list[Entry]:
     if not path.exists():
         raise MultilinearError(f"{path} does not exist.")
-    if not is_array_file(path):
-        raise MultilinearError(f"{path} is not an array file: {', '.join(_FORMATS)}.")
+    if (reader := reader_for(path)) is None:
+        raise MultilinearError(f"{path} is not an array file: {', '.join(READERS)}.")
     with reading(path):
-        return _FORMATS[path.suffix.lower()](path, memory)
+        return reader.entries(path, memory)
 
 
 class ArrayFile:
@@ -61,29 +50,37 @@ class ArrayFile:
         shape: Shape | None,
         memory: int,
     ) -> None:
-        self.path, self._shape, self._memory = path, shape, memory
+        self.path, self._shape, self.memory = path, shape, memory
         entries = _entries(path, memory)
         self._entries, self._labels_name = entries, labels
         self._entry = samples_entry(path, entries, key)
         self._vectors, self._named_as_labels = label_entries(entries, self._entry)
         self._given = None if labels is None else self._read_labels(entries, labels)
         self._axis = 0
+        #: Until then, the array is as it is stored.
+        self.has_sample_axis = False
+        self.options: dict[str, object] = {"key": key, "labels": labels, "shape": shape}
 
     def find_samples(self, axis: int | None, expected: Shape | None = None) -> "ArrayFile":
         """Settle the sample axis, from `axis` or else from the labels and a sample's shape."""
-        entry = self._entry
+        entry, self.options["sample_axis"] = self._entry, axis
         if axis is not None:
             self._axis = checked_axis(entry, axis)
         else:
             counts = [prod(vector.shape) for vector in self._likely]
             counts = counts if self._given is None else [len(self._given[1])]
             axes = sample_axes(entry, self._shape or expected, counts)
-            # MATLAB has no custom but that of `fea`, with a sample in each row.
-            if len(axes) > 1 and self._is_matlab and (entry.name, len(entry.shape)) != ("fea", 2):
+            # MATLAB users put samples along any axis. Only `fea` has one in each row by custom.
+            if (
+                len(axes) > 1
+                and self._is_column_major
+                and (entry.name, len(entry.shape)) != ("fea", 2)
+            ):
                 raise ambiguous_axis(self.path, entry)
             self._axis = axes[0]
         if self._given is not None:
             require_one_each(self._given[1], len(self), self._given[0])
+        self.has_sample_axis = True
         return self
 
     @property
@@ -98,7 +95,7 @@ class ArrayFile:
             stored = self._entry.load()
         if self._axis == 0 and self._shape is None and not self._entry.is_reversed:
             return stored
-        return self._arranged(array_source(stored, self._memory).on_host())
+        return self._arranged(array_source(stored, self.memory).on_host())
 
     @cached_property
     def labels(self) -> Array:
@@ -114,7 +111,7 @@ class ArrayFile:
         found = f"It has {listed(vectors)}. " if vectors else ""
         raise MultilinearError(
             f"This needs labels, and nothing says which are those of {self.path}. {found}Pass "
-            "--labels (labels= in Python) with a vector's name, or a .npy or text file."
+            "`labels` with a vector's name, or a .npy or text file."
         )
 
     def besides_data(self) -> tuple[Array | None, list[str], bool]:
@@ -135,7 +132,7 @@ class ArrayFile:
             labels = used = None
         others = [e.name for e in self._entries if e is not self._entry and e is not used]
         # MATLAB's attributes only say how it stored the array.
-        stored = self._entry.load() if self._entry.is_lazy and not self._is_matlab else None
+        stored = self._entry.load() if self._entry.is_lazy and not self._is_column_major else None
         items = {"": stored}
         if (file := getattr(stored, "file", None)) is not None:
             items["/"] = file
@@ -170,15 +167,15 @@ class ArrayFile:
         return list(filter(has_classes, self._named_as_labels))
 
     @property
-    def _is_matlab(self) -> bool:
-        return self.path.suffix.lower() == ".mat"
+    def _is_column_major(self) -> bool:
+        return READERS[self.path.suffix.lower()].is_column_major
 
     def _check_shape(self) -> None:
         sample = tuple(n for axis, n in enumerate(self._entry.shape) if axis != self._axis)
         wanted = self._shape or sample
         if wanted != sample and (prod(sample),) * 2 != (prod(wanted), max(sample, default=0)):
             raise MultilinearError(
-                f"--shape unflattens rows, and {wanted} needs rows of {prod(wanted)} values. The "
+                f"`shape` unflattens rows, and {wanted} needs rows of {prod(wanted)} values. The "
                 f"samples of {self._entry} in {self.path} have shape {sample}."
             )
 
@@ -186,7 +183,7 @@ class ArrayFile:
         samples = np.moveaxis(stored.T if self._entry.is_reversed else stored, self._axis, 0)
         if self._shape in (None, samples.shape[1:]) or self._shape is None:
             return samples
-        if not self._is_matlab:
+        if not self._is_column_major:
             return samples.reshape(len(self), *self._shape)
         # MATLAB flattens column by column.
         turned = samples.reshape(len(self), *self._shape[::-1])
@@ -208,7 +205,7 @@ class ArrayFile:
         return os.fspath(name), read_labels(Path(name).expanduser())
 
     def __array__(self, *_: object, **__: object) -> Array:
-        raise MultilinearError("An ArrayFile is no array. Pass its .data, and its .labels.")
+        raise MultilinearError("An ArrayFile is not an array. Use its .data, and its .labels.")
 
     def __len__(self) -> int:
         return self._entry.shape[self._axis] if self._entry.shape else 0
@@ -243,7 +240,8 @@ def load_array(
 ) -> ArrayFile:
     """The samples in a `.npy`, `.npz`, `.mat`, `.h5` or `.zarr` file, as ``data`` and ``labels``.
 
-    Where the file leaves a choice open, the error lists the options.
+    The result goes wherever an image collection does. Where the file leaves a choice open, the
+    error lists the options.
 
     Parameters
     ----------
@@ -272,6 +270,6 @@ def open_array(
 ) -> ArrayFile:
     """`load_array`, with the array as it is stored until `find_samples` is called."""
     if shape is not None and not (np.ndim(shape) == 1 and len(shape) and all(map(is_count, shape))):
-        raise MultilinearError(f"shape must be whole numbers, such as (32, 32), not {shape!r}.")
+        raise MultilinearError(f"`shape` must be whole numbers, such as (32, 32), not {shape!r}.")
     lengths = None if shape is None else tuple(map(int, shape))
     return ArrayFile(path.expanduser(), key, labels, lengths, parse_memory(memory))

@@ -18,7 +18,7 @@ from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.opening import array_source
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
-from multilinear.io.arrays.array_file import is_array_file
+from multilinear.io.arrays.readers import reader_for
 from multilinear.io.images.decoding import ImageReader
 from multilinear.io.images.form import MOST_PIXELS, Form
 from multilinear.io.images.grouping import Grouping, arrange, group_name
@@ -44,6 +44,12 @@ class Preparation:
     #: The pattern that the grouping's field comes from.
     pattern: str | None = None
 
+    def summary(self) -> dict[str, str | None]:
+        return {
+            "images": f"{self.form}{', resized' if self.resize else ''}",
+            "grouped_by": self.grouping.field if self.grouping else None,
+        }
+
 
 class ImageCollection:
     """Images on disk, as samples of (rows, columns[, colour][, views]). See `load_images`.
@@ -57,10 +63,13 @@ class ImageCollection:
         files: Sequence[ImageFile],
         request: Request,
         memory: int,
+        path: Path,
         pattern: str | None = None,
+        exclude: Sequence[str] = (),
         passed_over: Sequence[str] = (),
     ) -> None:
-        self._listed, self._request, self._pattern = list(files), request, pattern
+        self._listed, self._request = list(files), request
+        self.path, self._pattern, self._exclude = path, pattern, list(exclude)
         self._whole = Whole(self._listed, request)
         self._grouping: Grouping | None = None
         #: The indices into the decoded stack that belong to this collection; None means all.
@@ -125,14 +134,14 @@ class ImageCollection:
         if self.files[0].page is not None and self._grouping is None:
             raise MultilinearError(
                 f"This needs labels, and the pages of {self.files[0].path} have none. Pass "
-                f"--labels with a .npy or text file (y in Python).{hint}"
+                f"them as `y`.{hint}"
             )
         loose = [file.name for file in self.files if "/" not in file.name and not file.fields]
         if loose:
             raise MultilinearError(
                 f"{loose[0]} is not in a subfolder, so nothing says who or what it shows. Give "
-                f"each class a subfolder, or read labels from the names with --pattern "
-                f"'{suggest_pattern(loose)}' (pattern= in Python).{hint}"
+                f"each class a subfolder, or read labels from the names with "
+                f"`pattern={suggest_pattern(loose)!r}`.{hint}"
             )
         return self.labels
 
@@ -169,6 +178,19 @@ class ImageCollection:
         # Each view stays in one piece in memory; the kernels follow that layout.
         groups = pixels.reshape(-1, self._n_views, *pixels.shape[1:])
         return array_source(np.moveaxis(groups, 1, -1), self.memory)
+
+    @property
+    def options(self) -> dict[str, object]:
+        """How the images were read."""
+        request, grouping = self._request, self._grouping
+        return {
+            "size": request.size,
+            "grey": request.grey,
+            "skip_unreadable": request.skip_unreadable,
+            "pattern": self._pattern,
+            "group_by": grouping and grouping.field,
+            "exclude": self._exclude,
+        }
 
     def includes(self, path: Path) -> bool:
         """Whether `path` is one of the listed images, under any name."""
@@ -214,7 +236,7 @@ class ImageCollection:
         if not (self._is_decoded and self._stack.form == form):
             # Reading `files` would decode them, in a form that is of no use.
             files = self.files if self._is_decoded else self._listed
-            images = ImageCollection(files, request, self.memory, self._pattern, self.passed_over)
+            images = self._read_as(files, request, self._pattern)
             images._grouping = self._grouping
         wanted = preparation.grouping
         if wanted and not images._grouping:
@@ -222,9 +244,7 @@ class ImageCollection:
                 files = labelled_by_pattern(
                     [(f.path, f.name) for f in images.files], preparation.pattern
                 )
-                images = ImageCollection(
-                    files, request, self.memory, preparation.pattern, self.passed_over
-                )
+                images = self._read_as(files, request, preparation.pattern)
             images = images.group_by(wanted.field)
         found = images._grouping
         if (
@@ -239,6 +259,12 @@ class ImageCollection:
                 f"but these images have {list(found.views)}."
             )
         return None if images is self else images
+
+    def _read_as(
+        self, files: list[ImageFile], request: Request, pattern: str | None
+    ) -> "ImageCollection":
+        place = self.memory, self.path
+        return ImageCollection(files, request, *place, pattern, self._exclude, self.passed_over)
 
     def _selection(self, indices: Array, grouping: Grouping | None) -> "ImageCollection":
         selected = copy.copy(self)
@@ -307,19 +333,19 @@ def load_images(
     """
     if size is not None:
         if np.shape(size) != (2,) or not all(map(is_count, size)):
-            raise MultilinearError(f"size must be (width, height) in whole pixels, not {size!r}.")
+            raise MultilinearError(f"`size` must be (width, height) in whole pixels, not {size!r}.")
         size = (int(size[0]), int(size[1]))
         if size[0] * size[1] > MOST_PIXELS:
             raise MultilinearError(f"A size of {size} is over the limit of {MOST_PIXELS:,} pixels.")
     budget = parse_memory(memory)
     globs = [exclude] if isinstance(exclude, str) else exclude
     root = Path(path).expanduser()
-    if is_array_file(root):
+    if reader_for(root):
         raise MultilinearError(f"{path} is an array file. Open it with load_array.")
     listing = list_images(root, pattern, globs)
     files = _pages_of(listing.files[0]) if is_tiff(str(root)) else listing.files
     request = Request(size, grey, skip_unreadable, on_workers=on_workers)
-    return ImageCollection(files, request, budget, pattern, listing.passed_over)
+    return ImageCollection(files, request, budget, root, pattern, globs, listing.passed_over)
 
 
 def _pages_of(file: ImageFile) -> list[ImageFile]:

@@ -52,7 +52,7 @@ def design_for(
     for option, given, present in (("colours", colours, colour), ("views", views, grouped)):
         if given is not None and not present:
             raise MultilinearError(
-                f"--{option} does not apply: samples of {shape} have no such mode."
+                f"`{option}` does not apply: samples of {shape} have no such mode."
             )
     rungs = rungs or [max(1, round(share * min(shape[:2]))) for share in RUNGS]
     ladder = {}

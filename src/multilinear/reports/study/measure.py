@@ -17,7 +17,6 @@ from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import SUBSPACE, Keep, Spectrum, leading
 from multilinear.engine.survey import Survey, survey
-from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
 from multilinear.reports.study import rivals
 from multilinear.reports.study.design import Design, Ranks, ranks_text
@@ -65,43 +64,40 @@ def run_study(
     source: Source, design: Design, names: Sequence[str], labels: Sequence[str], command: str
 ) -> Study:
     """`command` is the `fit` command for this source, without its ranks."""
-    with own_cores():
-        surveyed = survey(source)
-        fits = {rung: timed_fit(source, ranks) for rung, ranks in design.ladder.items()}
-        published = {
-            rung: timed_fit(source, ranks, **PUBLISHED) for rung, ranks in design.ladder.items()
+    surveyed = survey(source)
+    fits = {rung: timed_fit(source, ranks) for rung, ranks in design.ladder.items()}
+    published = {
+        rung: timed_fit(source, ranks, **PUBLISHED) for rung, ranks in design.ladder.items()
+    }
+    spectra = mode_spectra(surveyed.data)
+    values = {name: spectra[axis].values for axis, name in enumerate(design.mode_names, 1)}
+    study = Study(design, source, fits, published, values, {})
+    recommended = [
+        {
+            "quality": name,
+            "ranks": ranks_text(ranks),
+            **_figures((model := fit_csa(source, ranks=ranks)).quality, model.compression_ratio),
+            "command": f"{command} --ranks {ranks_text(ranks)}",
         }
-        spectra = mode_spectra(surveyed.data)
-        values = {name: spectra[axis].values for axis, name in enumerate(design.mode_names, 1)}
-        study = Study(design, source, fits, published, values, {})
-        recommended = [
-            {
-                "quality": name,
-                "ranks": ranks_text(ranks),
-                **_figures(
-                    (model := fit_csa(source, ranks=ranks)).quality, model.compression_ratio
-                ),
-                "command": f"{command} --ranks {ranks_text(ranks)}",
-            }
-            for name, ranks in recommended_ranks(surveyed, spectra).items()
-        ]
-        residuals = study.middle.residuals(source).to_array().tolist()
-        tables = {
-            "recommended": recommended,
-            "errors": _errors(study, surveyed.data),
-            "sweeps": _sweeps(study),
-            "similarity": _similarity(study),
-            "costs": _costs(study),
-            "spectra": [
-                {"mode": name, "direction": index, "eigenvalue": value}
-                for name, found in values.items()
-                for index, value in enumerate(found.tolist(), 1)
-            ],
-            "samples": [
-                {"name": name, "label": label, "error": error}
-                for name, label, error in zip(names, labels, residuals, strict=True)
-            ],
-        }
+        for name, ranks in recommended_ranks(surveyed, spectra).items()
+    ]
+    residuals = study.middle.residuals(source).to_array().tolist()
+    tables = {
+        "recommended": recommended,
+        "errors": _errors(study, surveyed.data),
+        "sweeps": _sweeps(study),
+        "similarity": _similarity(study),
+        "costs": _costs(study),
+        "spectra": [
+            {"mode": name, "direction": index, "eigenvalue": value}
+            for name, found in values.items()
+            for index, value in enumerate(found.tolist(), 1)
+        ],
+        "samples": [
+            {"name": name, "label": label, "error": error}
+            for name, label, error in zip(names, labels, residuals, strict=True)
+        ],
+    }
     return replace(study, tables=tables)
 
 

@@ -1,17 +1,23 @@
-"""Write a study as one self-contained page, with its tables and figures as files beside it."""
+"""Study a collection, and write it up as one page with its tables and figures beside it."""
 
 import base64
 import math
+import shlex
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from multilinear.engine.threads import own_cores
+from multilinear.flags import as_words
+from multilinear.io.atomic import new_folder
+from multilinear.io.dataset import Dataset, Memory, PathLike, Report, Samples, as_dataset
 from multilinear.io.exports import write_table
-from multilinear.reports.study.design import ranks_text
+from multilinear.reports.study.design import design_for, ranks_text
 from multilinear.reports.study.figures import drawings
-from multilinear.reports.study.measure import Study
+from multilinear.reports.study.measure import Study, run_study
 
 PAGE = "index.html"
 _HEADINGS = {
@@ -23,6 +29,53 @@ _HEADINGS = {
     "held_out_psnr": "Held-out PSNR",
     "megabytes": "MB",
 }
+
+
+@own_cores()
+def study(
+    source: Samples,
+    out: PathLike,
+    ranks: Sequence[int] | None = None,
+    *,
+    colours: int | None = None,
+    views: int | str | None = None,
+    memory: Memory = None,
+) -> Report:
+    """Run the whole CSA experiment, write it to the folder `out`, and return the recommended ranks.
+
+    Parameters
+    ----------
+    ranks : sequence of int, optional
+        The ladder: each is one rank for both the rows and the columns. By default six.
+    colours : int, optional
+        The colour mode's rank. By default it is left alone.
+    views : int or "rank", optional
+        The view mode's rank, fixed or following the ladder. By default it is left alone.
+    """
+    data = as_dataset(source, memory=memory)
+    path, samples, images = data.keep_out(out), data.samples, data.images
+    count, shape = samples.shape[0], samples.shape[1:]
+    grouped = None if images is None else images.preparation.grouping is not None
+    design = design_for(shape, grouped, ranks, colours, views)
+    names = data.names or [str(index) for index in range(count)]
+    labels = [""] * count if images is None else images.labels.tolist()
+    found = run_study(samples, design, names, labels, _fit_command(data))
+    with new_folder(path, report="study") as folder:
+        write_study(found, data.path.resolve().name if data.path else "an array", folder)
+    return {
+        **data.summary(),
+        "n_samples": count,
+        "sample_shape": shape,
+        "output": str(Path(out, PAGE)),
+        "recommended": found.tables["recommended"],
+    }
+
+
+def _fit_command(data: Dataset) -> str:
+    """The `fit` command that reads the source as this study did."""
+    options = [word for name, value in data.options.items() for word in as_words(name, value)]
+    source = str(data.path or "SOURCE")
+    return shlex.join(["multilinear", "fit", source, "-o", "model.safetensors", *options])
 
 
 def write_study(study: Study, title: str, folder: Path) -> None:

@@ -1,0 +1,71 @@
+"""The commands that write and read archives: compress and decompress."""
+
+import argparse
+from contextlib import nullcontext
+from pathlib import Path
+
+import multilinear as ml
+from multilinear.cli import options
+from multilinear.cli.terminal import Report
+
+#: People are shown this many of the names that were left out.
+MOST_NAMED = 8
+
+
+def compress_options(parser: argparse.ArgumentParser) -> None:
+    options.add_source(parser, computing=False)
+    options.add_output(parser, "ARCHIVE", "the archive to write")
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--psnr", type=float, metavar="DB", help="the least PSNR (default: 40)")
+    target.add_argument("--rmse", type=float, metavar="E", help="the most root mean square error")
+    target.add_argument(
+        "--max-error", type=float, metavar="E", help="the most error, relative and not pointwise"
+    )
+    target.add_argument("--ratio", type=float, metavar="R", help="raw bytes over the archive's")
+    target.add_argument(
+        "--ranks",
+        nargs="+",
+        type=options.rank,
+        metavar="RANK",
+        help="one per mode of an image, or per axis of an array; 'all' leaves one alone",
+    )
+
+
+def compress(arguments: argparse.Namespace) -> Report:
+    """Compress images or an array to one archive. It is lossy; the default is 40 dB."""
+    options.check_output(arguments)
+    source = options.source(arguments)
+    target = options.given(arguments, "psnr", "rmse", "max_error", "ratio", "ranks")
+    report = ml.compress(source, arguments.output, **target)
+    passed_over = None if source.images is None else len(source.images.passed_over)
+    named = report.left_out
+    if not arguments.json and len(named) > MOST_NAMED + 1:
+        named = [*named[:MOST_NAMED], f"and {len(named) - MOST_NAMED:,} more, which --json lists"]
+    return {
+        "passed_over": passed_over,
+        **report.summary,
+        "left_out": named,
+        "output": str(arguments.output),
+    }
+
+
+def decompress_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "archive", type=Path, metavar="ARCHIVE", help="a file that 'compress' wrote"
+    )
+    options.add_output(parser, "DIR|ARRAY.npy", "a folder for images, or a .npy or .npz file")
+    parser.add_argument(
+        "--only", metavar="NAME", help="one image's name, or an index or run such as 3 or 3:7"
+    )
+    options.add_machine(parser)
+
+
+def decompress(arguments: argparse.Namespace) -> Report:
+    """Restore an archive's images or array."""
+    from multilinear.codec.unpacking import is_array_output, labels_path
+    from multilinear.io.atomic import protecting
+
+    output = arguments.output
+    options.check_output(arguments, folder=not is_array_output(output))
+    with nullcontext() if arguments.force else protecting(labels_path(output)):
+        return ml.decompress(arguments.archive, arguments.only, out=output, memory=arguments.memory)

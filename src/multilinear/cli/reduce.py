@@ -1,0 +1,131 @@
+"""The commands that fit a model and apply it: fit, decompose, transform and reconstruct."""
+
+import argparse
+
+import multilinear as ml
+from multilinear.cli import options
+from multilinear.cli.terminal import Report
+from multilinear.registry import METHODS, offered_by
+
+
+def fit_options(parser: argparse.ArgumentParser) -> None:
+    options.add_source(parser)
+    options.add_output(parser, "MODEL", "the model file to write")
+    parser.add_argument("--method", choices=offered_by("fit"), default="csa", help="default: csa")
+    options.add_group_by(parser)
+    _add_size(parser, "rows, columns, then colour and views if present")
+    parser.add_argument(
+        "--components",
+        dest="n_components",
+        type=_components,
+        metavar="N",
+        help="the number of features for pca, mpca or lda; for pca, also a share of the variance",
+    )
+    parser.add_argument(
+        "--order", choices=["variance", "fisher"], help="of mpca's features (default: variance)"
+    )
+    parser.add_argument(
+        "--whiten", action="store_const", const=True, help="give pca's features unit variance"
+    )
+    parser.add_argument(
+        "--shrinkage",
+        type=float,
+        metavar="S",
+        help="for lda and mlda, from 0 to 1 (default: automatic)",
+    )
+    sweeps = parser.add_argument_group("sweep options, for csa and mpca; mlda takes the last two")
+    sweeps.add_argument(
+        "--center", "--centre", action="store_const", const=True, help="subtract the mean sample"
+    )
+    sweeps.add_argument(
+        "--init", choices=["auto", "identity"], help="'identity' is the published start"
+    )
+    sweeps.add_argument(
+        "--stop", choices=["objective", "similarity"], help="'similarity' is the published rule"
+    )
+    sweeps.add_argument(
+        "--tol", type=float, help="default: 5e-5 for objective, 0.001 for similarity"
+    )
+    sweeps.add_argument("--max-iter", type=int, metavar="N", help="the most sweeps (default: 100)")
+
+
+def fit(arguments: argparse.Namespace) -> Report:
+    """Fit a model to a collection and save it."""
+    return _fit(arguments)
+
+
+def decompose_options(parser: argparse.ArgumentParser) -> None:
+    options.add_source(parser)
+    options.add_output(parser, "MODEL", "the decomposition to write")
+    parser.add_argument(
+        "--method", choices=offered_by("decompose"), default="tucker", help="default: tucker"
+    )
+    options.add_group_by(parser)
+    _add_size(parser, "every axis, that of the samples included, or a single one for svd")
+    parser.add_argument("--tol", type=float, help="for tucker (default: 5e-5)")
+    parser.add_argument("--max-iter", type=int, metavar="N", help="for tucker (default: 100)")
+
+
+def decompose(arguments: argparse.Namespace) -> Report:
+    """Decompose one array, image or collection as a single tensor, and save the result."""
+    return _fit(arguments)
+
+
+def transform_options(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_source(parser)
+    options.add_output(parser, "FEATURES", "a .npy or .csv file, with one row per sample")
+
+
+def transform(arguments: argparse.Namespace) -> Report:
+    """Reduce each sample to its features."""
+    options.check_output(arguments)
+    return ml.transform(arguments.model, options.source(arguments), arguments.output)
+
+
+def reconstruct_options(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_source(parser)
+    options.add_output(
+        parser, "DIR|ARRAY.npy", "a folder for images, or a .npy file for unrounded values"
+    )
+
+
+def reconstruct(arguments: argparse.Namespace) -> Report:
+    """Reduce and restore each sample, and measure what was lost."""
+    options.check_output(arguments, folder=arguments.output.suffix.lower() != ".npy")
+    return ml.reconstruct(arguments.model, options.source(arguments), arguments.output)
+
+
+def _fit(arguments: argparse.Namespace) -> Report:
+    options.check_output(arguments)
+    names = {
+        name for method in METHODS.values() if method.command for name in method.options.split()
+    }
+    chosen = options.given(arguments, *sorted(names))
+    return ml.fit(options.source(arguments), arguments.output, arguments.method, **chosen)
+
+
+def _add_size(parser: argparse.ArgumentParser, modes: str) -> None:
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument(
+        "--ranks",
+        nargs="+",
+        type=options.rank,
+        metavar="RANK",
+        help=f"one per mode: {modes}; 'all' leaves a mode alone",
+    )
+    size.add_argument(
+        "--max-error",
+        type=float,
+        metavar="E",
+        help="take the most compact ranks within this error, which is relative (Frobenius norm "
+        "over the whole collection) and not pointwise (default: 0.05)",
+    )
+
+
+def _components(text: str) -> float:
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a count or a share, not {text!r}") from None

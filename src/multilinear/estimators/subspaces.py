@@ -1,0 +1,593 @@
+"""The transformers: CSA, MPCA, PCA, LDA, MLDA, component selection and Gabor tensors."""
+
+import warnings
+from math import prod
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+
+from multilinear.engine.arrays import DOUBLE, Array, Shape
+from multilinear.engine.data import sample_axes
+from multilinear.engine.moments import WIDEST_SCATTER, Moments, suits_moments
+from multilinear.engine.ranks import RankRequest, check_count
+from multilinear.engine.sources.source import Mapped, Source
+from multilinear.engine.survey import survey
+from multilinear.estimators.base import Classifying, Invertible, Transformer, of_model
+from multilinear.estimators.incremental import Batches, Incremental
+from multilinear.io.dataset import Dataset, Device, Memory, Samples
+from multilinear.io.exports import Destination, delivered
+from multilinear.registry import Options
+from multilinear.subspaces.csa import CSAModel, check_options, csa_from_moments, reduces_one_mode
+from multilinear.subspaces.gabor import GaborModel
+from multilinear.subspaces.lda import LDAModel, Shrinkage, check_shrinkage, lda_from_moments
+from multilinear.subspaces.mlda import MLDAModel
+from multilinear.subspaces.pca import PCAModel, check_batch_options, pca_from_moments
+from multilinear.subspaces.reducer import BlockFunction
+from multilinear.subspaces.selection import (
+    Search,
+    SelectionModel,
+    scatter_axes,
+    select_from_moments,
+)
+
+_FACTORS: Any = property(
+    lambda self: list(self.model_.factors),
+    doc="One (m_k, r_k) matrix per mode; None where the mode is left alone.",
+)
+_RANKS = of_model("ranks", "The shape of a core.")
+_MEAN = of_model("mean", "The mean sample, if centred.")
+_RELATIVE_ERROR = of_model(
+    "quality.relative_error", "‖reconstruction - X‖ / ‖X‖ on the training samples."
+)
+_COMPRESSION_RATIO = of_model(
+    "compression_ratio",
+    "Numbers in the training data, over those in its features, the bases and any mean.",
+)
+_COMPONENTS: Any = property(
+    lambda self: self.model_.directions.T[: self.model_.n_features],
+    doc="(n_components, n_features_in_): orthonormal for PCA, of unit class variance for LDA.",
+)
+_COMPONENT_IMAGES: Any = property(
+    lambda self: self.components_.reshape(-1, *self.sample_shape_),
+    doc="The components in the shape of samples: the eigenfaces or the Fisherfaces.",
+)
+_FLAT_MEAN: Any = property(
+    lambda self: self.model_.mean.ravel(), doc="The mean sample, flat like the components."
+)
+
+
+class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
+    """Concurrent Subspace Analysis: one orthonormal basis per mode, shared by all samples.
+
+    It minimises the summed squared distance between each sample and its projection. Samples lie
+    along axis 0 and may have any order. 8-bit, 16-bit and float32 input gives float32 features;
+    wider input gives float64.
+
+    Parameters
+    ----------
+    ranks : sequence of int or None, or int, optional
+        The rank of each mode of a sample; None leaves that mode alone. One int serves them all.
+    max_error : float, optional
+        Instead of `ranks`: take the most compact ranks whose relative Frobenius error on the
+        training samples is at most this. With neither, it is 0.05.
+    center : bool, default False
+        Subtract the mean sample first. Errors stay relative to the uncentred data.
+    init : {"auto", "identity"}, default "auto"
+        Start from the sequential HOSVD or, as published, from the identity.
+    stop : {"objective", "similarity"}, default "objective"
+        Stop once the error is forecast to be within 1 + `tol` times its limit or, as published,
+        once every mode's similarity to the previous sweep exceeds 1 - `tol`.
+    tol : float, optional
+        5e-5 for "objective" and 0.001 for "similarity".
+    max_iter : int, default 100
+        The most sweeps.
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    Xu, Yan, Zhang, Lin, Zhang and Huang, Reconstruction and recognition of tensor-based objects
+    with concurrent subspaces analysis, 2008.
+
+    Examples
+    --------
+    >>> faces = ml.make_faces(people=4)
+    >>> ml.CSA(ranks=(10, 8)).fit(faces.images).project(faces.images).shape
+    (36, 10, 8)
+    """
+
+    method_name = "csa"
+
+    def __init__(
+        self,
+        ranks: RankRequest | None = None,
+        *,
+        max_error: float | None = None,
+        center: bool = False,
+        init: Literal["auto", "identity"] = "auto",
+        stop: Literal["objective", "similarity"] = "objective",
+        tol: float | None = None,
+        max_iter: int = 100,
+        memory: Memory = None,
+        device: Device = None,
+    ) -> None:
+        self.ranks = ranks
+        self.max_error = max_error
+        self.center = center
+        self.init = init
+        self.stop = stop
+        self.tol = tol
+        self.max_iter = max_iter
+        self.memory = memory
+        self.device = device
+
+    factors_: list[Array | None] = _FACTORS
+    ranks_: Shape = _RANKS
+    mean_: Array | None = _MEAN
+    relative_error_: float = _RELATIVE_ERROR
+    compression_ratio_: float = _COMPRESSION_RATIO
+    rms_sample_error_: float = of_model(
+        "quality.rms_sample_error",
+        "The root of the mean, over training samples, of ‖reconstruction - sample‖².",
+    )
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of sweeps."""
+        return len(self.model_.history)
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """Per sweep: each mode's `similarity` to the sweep before, and the `relative_error`."""
+        return self.model_.history_rows()
+
+    def project(self, X: Samples, *, out: Destination = None) -> Array:
+        """The cores, as (n_samples, r_1, ..., r_n). Otherwise as `transform`."""
+        return delivered(self.model_.cores(self._new_samples(X)), out)
+
+    @available_if(lambda self: self.method_name == "csa" and reduces_one_mode(self.ranks))  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches.
+
+        It exists only where `ranks` reduces a single mode, as 2DPCA does: sweeps need all the data.
+        """
+        return self._add_batch(X, y)
+
+    def _solve(self, data: Dataset, options: Options) -> CSAModel:
+        model = super()._solve(data, options)
+        if not model.converged:
+            message = f"The sweeps had not settled after max_iter={options['max_iter']}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        return model
+
+    def _restored(self, features: Source) -> Mapped:
+        if len(features.shape) > 2 and features.shape[1:] == self.ranks_:
+            return self.model_.whole_cores().restored(features)
+        return super()._restored(features)
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        (mode,) = check_options(shape, **self._options()) or {}
+        return Batches(shape, (mode + 1,), keeps_samples=shape[mode] > WIDEST_SCATTER)
+
+    def _solve_moments(self, moments: Moments, options: Options) -> CSAModel:
+        return csa_from_moments(moments, **options)
+
+
+class MPCA(CSA):
+    """Multilinear PCA: centred `CSA`, whose features come in order of usefulness.
+
+    Parameters
+    ----------
+    ranks, max_error, init, stop, tol, max_iter, memory, device
+        As for `CSA`.
+    n_components : int, optional
+        Keep only the first features. The reported errors include what that loses, and so may
+        exceed `max_error`.
+    order : {"variance", "fisher"}, default "variance"
+        Order by variance, or by between-class over within-class variance, which needs `y`.
+
+    References
+    ----------
+    Lu, Plataniotis and Venetsanopoulos, MPCA: multilinear principal component analysis of tensor
+    objects, 2008.
+
+    Examples
+    --------
+    >>> faces = ml.make_faces(people=4)
+    >>> ml.MPCA((10, 8), n_components=20).fit_transform(faces.images).shape
+    (36, 20)
+    """
+
+    method_name = "mpca"
+
+    def __init__(
+        self,
+        ranks: RankRequest | None = None,
+        *,
+        max_error: float | None = None,
+        n_components: int | None = None,
+        order: Literal["variance", "fisher"] = "variance",
+        init: Literal["auto", "identity"] = "auto",
+        stop: Literal["objective", "similarity"] = "objective",
+        tol: float | None = None,
+        max_iter: int = 100,
+        memory: Memory = None,
+        device: Device = None,
+    ) -> None:
+        self.ranks = ranks
+        self.max_error = max_error
+        self.n_components = n_components
+        self.order = order
+        self.init = init
+        self.stop = stop
+        self.tol = tol
+        self.max_iter = max_iter
+        self.memory = memory
+        self.device = device
+
+    order_: Array = of_model("order", "Each feature's index in a flattened core.")
+    scores_: Array = of_model("scores", "Each feature's variance or Fisher score, falling.")
+
+
+class PCA(Transformer[PCAModel], Invertible[PCAModel], Incremental[PCAModel]):
+    """Exact principal components of whole samples, of any shape. On faces, eigenfaces.
+
+    The solver follows the shape: the covariance for many samples, the sample-by-sample Gram
+    matrix for few, and an iteration run to convergence when both sides are large.
+
+    Parameters
+    ----------
+    n_components : int or float, optional
+        A count, or the share of the variance to keep, such as 0.95. By default, all.
+    max_error : float, optional
+        Instead of `n_components`: the fewest components whose relative Frobenius error on the
+        training samples is at most this.
+    whiten : bool, default False
+        Scale each feature to unit variance.
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    Turk and Pentland, Eigenfaces for recognition, 1991.
+
+    Examples
+    --------
+    >>> faces = ml.make_faces(people=4)
+    >>> ml.PCA(5).fit(faces.images).component_images_.shape
+    (5, 64, 64)
+    """
+
+    method_name = "pca"
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        max_error: float | None = None,
+        whiten: bool = False,
+        memory: Memory = None,
+        device: Device = None,
+    ) -> None:
+        self.n_components = n_components
+        self.max_error = max_error
+        self.whiten = whiten
+        self.memory = memory
+        self.device = device
+
+    components_: Array = _COMPONENTS
+    component_images_: Array = _COMPONENT_IMAGES
+    mean_: Array = _FLAT_MEAN
+    relative_error_: float = _RELATIVE_ERROR
+    compression_ratio_: float = _COMPRESSION_RATIO
+    mean_image_: Array = of_model("mean", "The mean sample, in its own shape.")
+    n_components_: int = of_model("n_features", "The number of components kept.")
+    explained_variance_: Array = of_model(
+        "variances", "The variance along each component, with divisor n_samples - 1."
+    )
+    explained_variance_ratio_: Array = of_model(
+        "variance_shares", "Each component's share of the whole variance."
+    )
+
+    @property
+    def singular_values_(self) -> Array:
+        """Of the centred training data."""
+        degrees_of_freedom = max(1, self.model_.quality.n_samples - 1)
+        return np.asarray(np.sqrt(self.model_.variances * degrees_of_freedom))
+
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches."""
+        return self._add_batch(X, y)
+
+    def residual_error(self, X: Samples) -> Array:
+        """Each sample's distance from the subspace: ‖reconstruction - sample‖."""
+        return delivered(self.model_.residuals(self._new_samples(X)), None)
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        check_batch_options(shape, self.n_components, self.max_error)
+        return Batches(shape, sample_axes((1, *shape)), keeps_samples=True)
+
+    def _solve_moments(self, moments: Moments, options: Options) -> PCAModel:
+        return pca_from_moments(moments, **options)
+
+    def _fitted_moments(self) -> Moments | None:
+        return self.model_.moments()
+
+
+class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
+    """Linear discriminant analysis, as a transformer and a classifier. On faces, Fisherfaces.
+
+    It is sound with fewer samples than pixels: it then works on the principal components, and
+    shrinks the within-class scatter toward a multiple of the identity. With more samples than
+    features it shrinks toward the scatter's diagonal, so that units do not matter.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The features that `transform` gives; at most, and by default, one fewer than the
+        classes. `predict` always uses them all.
+    shrinkage : "auto" or float from 0 to 1, default "auto"
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    Belhumeur, Hespanha and Kriegman, Eigenfaces vs. Fisherfaces, 1997.
+
+    Examples
+    --------
+    >>> faces = ml.make_faces(people=4)
+    >>> ml.LDA().fit(faces.images, faces.person).predict(faces.images[:2]).tolist()
+    [0, 0]
+    """
+
+    method_name = "lda"
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        shrinkage: Shrinkage = "auto",
+        memory: Memory = None,
+        device: Device = None,
+    ) -> None:
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.memory = memory
+        self.device = device
+
+    components_: Array = _COMPONENTS
+    component_images_: Array = _COMPONENT_IMAGES
+    mean_: Array = _FLAT_MEAN
+    shrinkage_: float = of_model("shrinkage", "The amount that was used.")
+
+    @property
+    def separation_(self) -> Array:
+        """Between-class over within-class variance, along each component."""
+        return self.model_.separations[: self.model_.n_components]
+
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None, classes: object = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches.
+
+        New classes may turn up in any batch, so `classes` is not needed.
+        """
+        return self._add_batch(X, y)
+
+    def predict(self, X: Samples) -> Array:
+        """The most probable class of each sample."""
+        best = self.model_.by_class(
+            self._new_samples(X), lambda odds: odds.argmax(axis=1), (), np.dtype(int)
+        )
+        return np.asarray(self.classes_[best])
+
+    def predict_proba(self, X: Samples) -> Array:
+        """(n_samples, n_classes), under Gaussian classes with one shared covariance."""
+        return self._by_class(X, _softmax)
+
+    def decision_function(self, X: Samples) -> Array:
+        """A score per class; with two classes, the log odds of the second."""
+        scores = self._by_class(X, lambda odds: odds)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def _by_class(self, X: Samples, finish: BlockFunction) -> Array:
+        return self.model_.by_class(self._new_samples(X), finish, self.model_.counts.shape, DOUBLE)
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        check_count(self.n_components, prod(shape), "the number of features")
+        check_shrinkage(self.shrinkage)
+        return Batches(shape, sample_axes((1, *shape)), keeps_samples=True)
+
+    def _solve_moments(self, moments: Moments, options: Options) -> LDAModel:
+        return lda_from_moments(moments, **options)
+
+    def _fits_through_moments(self, shape: Shape) -> bool:
+        return suits_moments(shape)
+
+
+class MLDA(Transformer[MLDAModel]):
+    """Multilinear discriminant analysis: one discriminant basis per mode, each found in turn.
+
+    It has far fewer parameters than `LDA`, and can give more features than there are classes.
+    On flat samples it is `LDA`.
+
+    Parameters
+    ----------
+    ranks : sequence of int or None, or int, optional
+        One per mode; None leaves that mode alone. By default each mode keeps the directions that
+        hold 90% of its separation.
+    shrinkage : "auto" or float from 0 to 1, default "auto"
+    tol : float, default 0.001
+        Stop when a sweep changes the separation by less than this share.
+    max_iter : int, default 5
+        The most sweeps. Unlike CSA's, these need not converge.
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    Yan, Xu, Yang, Zhang, Tang and Zhang, Multilinear discriminant analysis for face recognition,
+    2007.
+
+    Examples
+    --------
+    >>> faces = ml.make_faces(people=4)
+    >>> ml.MLDA((4, 3)).fit_transform(faces.images, faces.person).shape
+    (36, 12)
+    """
+
+    method_name = "mlda"
+
+    def __init__(
+        self,
+        ranks: RankRequest | None = None,
+        *,
+        shrinkage: Shrinkage = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 5,
+        memory: Memory = None,
+        device: Device = None,
+    ) -> None:
+        self.ranks = ranks
+        self.shrinkage = shrinkage
+        self.tol = tol
+        self.max_iter = max_iter
+        self.memory = memory
+        self.device = device
+
+    factors_: list[Array | None] = _FACTORS
+    ranks_: Shape = _RANKS
+    mean_: Array | None = _MEAN
+    n_iter_: int = of_model("iterations", "The number of sweeps.")
+
+    def project(self, X: Samples, *, out: Destination = None) -> Array:
+        """The cores, as (n_samples, r_1, ..., r_n). Otherwise as `transform`."""
+        return delivered(self.model_.cores(self._new_samples(X)), out)
+
+
+class SelectComponents(
+    Transformer[SelectionModel], Invertible[SelectionModel], Incremental[SelectionModel]
+):
+    """Keep the features that separate the classes best, which need not be those that vary most.
+
+    Put it after any transformer: ``make_pipeline(PCA(100), SelectComponents(20))``.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        How many to keep. By default all, best first.
+    method : {"fisher", "forward", "floating"}, default "fisher"
+        "fisher" scores each feature alone. "forward" adds the feature that most raises the
+        subset's joint separation, and so passes over redundant ones. "floating" also drops
+        earlier choices that later ones have made poor.
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
+    """
+
+    method_name = "select"
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        method: Search = "fisher",
+        memory: Memory = None,
+        device: Device = None,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.memory = memory
+        self.device = device
+
+    selected_: Array = of_model(
+        "selected", "The kept features' indices, in the order of the output."
+    )
+    scores_: Array = of_model(
+        "scores", "Between-class over within-class sum of squares, for every input feature."
+    )
+
+    def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
+        """Add a batch of any size. The model is what `fit` gives on all the batches."""
+        return self._add_batch(X, y)
+
+    def get_support(self, indices: bool = False) -> Array:
+        """A mask of the kept input features or, with `indices`, their sorted indices."""
+        mask = np.isin(np.arange(len(self.scores_)), self.selected_)
+        return np.flatnonzero(mask) if indices else mask
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """The kept features' names, in the order of the output."""
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return np.asarray(names[self.selected_])
+
+    def _no_batches(self, shape: Shape) -> Batches:
+        check_count(self.n_components, prod(shape), "the number of features")
+        return Batches(shape, scatter_axes((1, *shape), self.method), keeps_samples=False)
+
+    def _solve_moments(self, moments: Moments, options: Options) -> SelectionModel:
+        return select_from_moments(moments, **options)
+
+    def _fits_through_moments(self, shape: Shape) -> bool:
+        return True
+
+
+class GaborTensor(Transformer[GaborModel]):
+    """Turn each image into a tensor of (rows, columns, scales x orientations) Gabor magnitudes.
+
+    Nothing is learnt. Colour is made grey, and a flat sample is read as an image of one row.
+    Reduce the result with `CSA`, `MPCA` or `MLDA`.
+
+    Parameters
+    ----------
+    scales : int, default 5
+        Wavelengths rise from 4 pixels by factors of √2.
+    orientations : int, default 8
+    step : int, default 1
+        Keep one place in `step` along each side. Only those are computed.
+    memory : int or str, optional
+        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
+    device : str, optional
+        A PyTorch device, such as "cuda", to stream the samples to.
+    """
+
+    method_name = "gabor"
+
+    def __init__(
+        self,
+        scales: int = 5,
+        orientations: int = 8,
+        *,
+        step: int = 1,
+        memory: Memory = None,
+        device: Device = None,
+    ) -> None:
+        self.scales = scales
+        self.orientations = orientations
+        self.step = step
+        self.memory = memory
+        self.device = device
+
+    def transform(self, X: Samples, *, out: Destination = None) -> Array:
+        """(n_samples, rows, columns, scales * orientations); orientations vary fastest."""
+        return delivered(self.model_.features(self._new_samples(X), self.model_.tensor_shape), out)
+
+    def _solve(self, data: Dataset, options: Options) -> GaborModel:
+        return GaborModel(survey(data.samples).data.shape[1:], **options)
+
+
+def _softmax(odds: Array) -> Array:
+    weights = np.exp(odds - odds.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
