@@ -175,7 +175,7 @@ def test_coordinates_and_lists_of_classes_are_no_labels(write):
 
 
 def test_a_stack_named_fea_is_still_ambiguous(write):
-    with pytest.raises(ml.MultilinearError, match="--sample-axis"):
+    with pytest.raises(ml.MultilinearError, match="`sample_axis=2`"):
         ml.load_array(write("v5.mat", fea=X))
 
 

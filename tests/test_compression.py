@@ -19,6 +19,7 @@ from tensorly.datasets import load_indian_pines
 
 import multilinear as ml
 from multilinear.codec import container as archive_file
+from multilinear.codec import layers, parts
 from multilinear.codec.waves.entropy import Decoder, Encoder
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -396,3 +397,34 @@ def test_golden_archives_give_their_recorded_values(name):
     )
     assert found.dtype == expected.dtype
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
+
+
+@dataclasses.dataclass(frozen=True)
+class Verbatim(layers.Layout):
+    length: int
+
+    def is_valid(self, shape, dtype):
+        return self.length == np.prod(shape)
+
+    def decoding_bytes(self, shape):
+        return 8 * self.length, 0
+
+    def decode(self, content, shape, dtype, base):
+        return np.frombuffer(content, dtype).reshape(shape)
+
+
+def test_an_archive_is_read_by_the_codec_that_it_names(tmp_path, rng, monkeypatch):
+    def store(block, leading, *_):
+        errors = np.zeros(block.shape[:leading])
+        return layers.Coded(Verbatim(block.size), block.tobytes(), errors, lambda *_: block)
+
+    x, path = rng.random((3, 4, 5)), tmp_path / "x.mlz"
+    with monkeypatch.context() as patch:
+        patch.setitem(archive_file.CODECS, "plain", layers.Codec(Verbatim, store, store, store, 8))
+        patch.setattr(archive_file, "CODEC", "plain")
+        patch.setattr(parts, "CODEC", "plain")
+        ml.compress(x, path)
+        assert np.array_equal(ml.decompress(path), x)
+        assert ml.decompress(GOLDEN / "v1-array.mlz").size
+    with pytest.raises(ml.FileFormatError, match="uses the codec 'plain'"):
+        ml.decompress(path)

@@ -1,3 +1,5 @@
+import io
+import re
 import struct
 import unicodedata
 import zlib
@@ -8,6 +10,7 @@ from PIL import Image
 
 import multilinear as ml
 from multilinear.engine.memory import shared_mapping
+from multilinear.io.images import decoding, listing
 from multilinear.io.images.decoding import ImageReader
 
 
@@ -165,7 +168,7 @@ class TestDecoding:
     def test_mixed_sizes(self, tmp_path, grey):
         save(tmp_path / "a.png", grey)
         save(tmp_path / "b.png", grey.T)
-        with pytest.raises(ValueError, match=r"b\.png is 6x8.*a\.png is 8x6.*--size"):
+        with pytest.raises(ValueError, match=r"b\.png is 6x8.*a\.png is 8x6.*`size=\(8, 6\)`"):
             read(tmp_path)
 
     @pytest.mark.parametrize("damage", ["empty", "truncated", "newlines", "pages"])
@@ -179,12 +182,25 @@ class TestDecoding:
         else:
             forms = {"truncated": content[:-5], "newlines": content.replace(b"\n", b"\r\n")}
             bad.write_bytes(forms.get(damage, b""))
-        with pytest.raises(ml.UnreadableImageError, match=r"1\.pgm.*--skip-unreadable"):
+        with pytest.raises(ml.UnreadableImageError, match=r"1\.pgm.*`skip_unreadable=True`"):
             read(tmp_path)
         images = ml.load_images(tmp_path, skip_unreadable=True)
         assert images.names == ["2.pgm"]
         assert np.array_equal(images.to_array(), [grey])
         assert len(images.unreadable) == 1
+
+    def test_a_new_format_is_one_reader_and_one_row(self, tmp_path, grey, colour, monkeypatch):
+        def read_npy(content, wanted):
+            return wanted.from_array(np.load(io.BytesIO(content)))
+
+        formats = (decoding.Format(re.compile(b"\x93NUMPY"), "", read_npy), *decoding.FORMATS)
+        monkeypatch.setattr(decoding, "FORMATS", formats)
+        monkeypatch.setattr(listing, "FORMATS", formats)
+        save(tmp_path / "a.png", grey)
+        np.save(tmp_path / "b.npy", colour)
+        assert np.array_equal(read(tmp_path)[1], colour)
+        assert read(tmp_path, size=(5, 9), grey=True).shape == (2, 9, 5)
+        assert ml.load_images(tmp_path)[:1].shape == (1, *colour.shape)
 
     def test_damaged_research_files(self, data):
         paths = list((data / "damaged").iterdir())
@@ -275,7 +291,7 @@ class TestCollection:
 
     def test_a_model_fitted_without_resizing_refuses_another_size(self, tmp_path, grey):
         csa = ml.CSA((2, 2)).fit(ml.load_images(save(tmp_path / "a.png", grey)))
-        with pytest.raises(ValueError, match=r"b\.png is 6x8.*8x6.*--size"):
+        with pytest.raises(ValueError, match=r"b\.png is 6x8.*8x6.*`size=\(8, 6\)`"):
             csa.transform(ml.load_images(save(tmp_path / "b.png", grey.T)))
         assert csa.transform(ml.load_images(tmp_path, size=(8, 6))).shape == (2, 4)
         assert csa.transform(ml.load_images(tmp_path)[:1]).shape == (1, 4)

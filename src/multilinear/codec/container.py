@@ -13,26 +13,25 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from math import prod
 from pathlib import Path, PurePath
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, Self
 
 import msgspec
 import numpy as np
 
+from multilinear.codec import layers
+from multilinear.codec.layers import Layer, Layout
 from multilinear.codec.originals import Originals
-from multilinear.codec.waves import layers
-from multilinear.codec.waves.chunk import Layout
-from multilinear.codec.waves.layers import Layer
+from multilinear.codec.waves.encoder import WAVES
 from multilinear.engine.arrays import Array, Shape, Tile
 from multilinear.engine.memory import require_memory
 from multilinear.errors import FileFormatError, MultilinearError
 
-#: Booleans, whole numbers and text, little-endian.
-_ATTACHED_DTYPES = re.compile(r"\|[biu]1|<[iu][248]|<U[1-9][0-9]{0,6}")
-#: Deflate cannot shrink anything more.
-_BEST_RATIO = 1032
+#: By the name in the index. None may ever be removed, or its archives would no longer open.
+CODECS = {"tucker-waves-1": WAVES}
+#: The one that new archives use.
+CODEC = "tucker-waves-1"
 
 MAGIC, FORMAT_VERSION = b"\x89MLZ\r\n\x1a\n", 2
-CODEC = "tucker-waves-1"
 _HEADER, _FOOTER = struct.Struct("<8sI"), struct.Struct("<Q32s")
 FRAME_BYTES = _HEADER.size + _FOOTER.size
 LARGEST_INDEX, LARGEST_CHUNK = 1 << 28, 25_000_000
@@ -40,6 +39,10 @@ MOST_AXES, LONGEST_NAME, DEEPEST_NAME = 64, 4096, 255
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 #: The channels and depths that can have transparency.
 _TRANSPARENT = {((), "uint8"), ((3,), "uint8"), ((), "uint16")}
+#: Booleans, whole numbers and text, little-endian.
+_ATTACHED_DTYPES = re.compile(r"\|[biu]1|<[iu][248]|<U[1-9][0-9]{0,6}")
+#: No data shrinks more than this under deflate.
+_BEST_RATIO = 1032
 
 
 def digest_of(content: bytes) -> bytes:
@@ -83,7 +86,7 @@ class Attacher:
         self.numbers: dict[Attachment, int] = {}
 
     def add(self, array: Array) -> int:
-        """The number that the index knows it by."""
+        """Returns the attachment's number in the index."""
         array = array.astype(array.dtype.newbyteorder("<"), copy=False)
         content = zlib.compress(array.tobytes())
         entry = Attachment(array.dtype.str, array.shape, len(content), digest_of(content))
@@ -102,6 +105,11 @@ class ChunkEntry:
     #: The samples that `layout` is for, if not all, and the layers that follow its stream.
     samples: tuple[int, ...] | None = None
     more_layers: tuple[Layer, ...] = ()
+
+    @classmethod
+    def of(cls, tile: Tile, shape: Shape, content: bytes, first: Layer, *rest: Layer) -> Self:
+        box = tuple(cut.indices(length)[:2] for cut, length in zip(tile, shape, strict=True))
+        return cls(box, first.layout, len(content), digest_of(content), first.samples, rest)
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -181,18 +189,15 @@ class Part:
         )
 
     def _has_valid_layers(self, entry: ChunkEntry, count: int) -> bool:
-        chosen = [layer.samples for layer in entry.layers if layer.samples is not None]
+        stack, dtype = entry.layers, np.dtype(self.dtype)
+        chosen = [layer.samples for layer in stack if layer.samples is not None]
         return (
             all(layer.samples is not None for layer in entry.more_layers)
             and all(s and all(a < b for a, b in pairwise((-1, *s, count))) for s in chosen)
             and sum(map(len, chosen)) <= layers.MOST_DEPTH * count
             and (entry.samples is None or len(set().union(*chosen)) == count)
-            and all(
-                layer.size >= 0
-                and layer.layout.fits(layer.shape(entry.shape, self.leading))
-                and layer.layout.restores(np.dtype(self.dtype))
-                for layer in entry.layers
-            )
+            and all(layer.size >= 0 for layer in stack)
+            and all(x.layout.is_valid(x.shape(entry.shape, self.leading), dtype) for x in stack)
         )
 
     def has_valid_extras(self, attachments: dict[int, Attachment]) -> bool:
@@ -207,9 +212,8 @@ class Part:
 
         shape = self.sample_shape
         is_picture = len(shape) > 1 and (shape[2:], self.dtype) in _TRANSPARENT
-        return are_bytes(self.alphas, lambda s: is_picture and s == shape[:2]) and are_bytes(
-            self.profiles, lambda s: len(s) == 1
-        )
+        alphas_fit = are_bytes(self.alphas, lambda s: is_picture and s == shape[:2])
+        return alphas_fit and are_bytes(self.profiles, lambda s: len(s) == 1)
 
 
 @dataclass(frozen=True)
@@ -263,6 +267,11 @@ class Index:
         return not others and len(shape) == 1 and shape[0] in (part.n_samples, *part.shape)
 
 
+@dataclass(frozen=True)
+class _IndexHead:
+    codec: str
+
+
 def header() -> bytes:
     return _HEADER.pack(MAGIC, FORMAT_VERSION)
 
@@ -272,7 +281,7 @@ def trailer(index: Index) -> bytes:
     text = msgspec.json.encode(index)
     if len(text) > LARGEST_INDEX:
         raise MultilinearError(
-            f"The archive's index would take over {LARGEST_INDEX // 10**6} MB. Raise --memory, so "
+            f"The archive's index would take over {LARGEST_INDEX // 10**6} MB. Raise `memory`, so "
             "that there are fewer chunks, or compress the source in several pieces."
         )
     packed = zlib.compress(text, 9)
@@ -317,30 +326,37 @@ class Archive:
         packed = self._file.read(length)
         if hashlib.sha256(start + packed).digest() != checksum:
             raise self._damaged("its index does not match its checksum")
-        try:
-            index = msgspec.json.decode(
-                zlib.decompressobj().decompress(packed, LARGEST_INDEX), type=Index
-            )
-        except (zlib.error, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise self._damaged(f"its index is not valid ({error})") from error
-        if index.codec != CODEC:
-            raise FileFormatError(
-                f"{self.path} uses the codec {index.codec!r}. Upgrade multilinear."
-            )
+        index = self._parsed(packed)
         if not index.is_valid():
             raise self._damaged("its index contradicts itself")
         if sum(entry.size for entry in index.stored) != self.size - FRAME_BYTES - length:
             raise self._damaged("bytes were added or removed")
         for name in (name for part in index.parts for name in part.names or ()):
-            path = PurePath(name)
-            if path.anchor or ".." in path.parts or not path.parts or "\0" in name:
-                raise self._damaged(f"the name {name!r} leads outside the output folder")
-            if len(name) > LONGEST_NAME or len(path.parts) > DEEPEST_NAME:
-                raise self._damaged(f"the name {name[:40]!r}... is too long")
-            # Another spelling of a name would overwrite that image.
-            if path.as_posix() != name:
-                raise self._damaged(f"the name {name!r} is not a plain path")
+            self._check_name(name)
         return version, index
+
+    def _parsed(self, packed: bytes) -> Index:
+        """The index, with layouts of the type that its codec uses."""
+        try:
+            text = zlib.decompressobj().decompress(packed, LARGEST_INDEX)
+            name = msgspec.json.decode(text, type=_IndexHead).codec
+            if name not in CODECS:
+                raise FileFormatError(f"{self.path} uses the codec {name!r}. Upgrade multilinear.")
+            kind = CODECS[name].layout
+            decoder = msgspec.json.Decoder(Index, dec_hook=lambda _, x: msgspec.convert(x, kind))
+            return decoder.decode(text)
+        except (zlib.error, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise self._damaged(f"its index is not valid ({error})") from error
+
+    def _check_name(self, name: str) -> None:
+        path = PurePath(name)
+        if path.anchor or ".." in path.parts or not path.parts or "\0" in name:
+            raise self._damaged(f"the name {name!r} leads outside the output folder")
+        if len(name) > LONGEST_NAME or len(path.parts) > DEEPEST_NAME:
+            raise self._damaged(f"the name {name[:40]!r}... is too long")
+        # Another spelling of a name would overwrite that image.
+        if path.as_posix() != name:
+            raise self._damaged(f"the name {name!r} is not a plain path")
 
     def _content(self, entry: ChunkEntry | Attachment) -> bytes:
         with self._turn:
@@ -403,9 +419,7 @@ def summary_of(index: Index, size: int) -> dict[str, Any]:
         "relative_error": errors.relative_error,
         "worst": errors.worst,
         "worst_psnr": np.inf if errors.worst_psnr is None else errors.worst_psnr,
-        "note": "The archive is no smaller than its source."
-        if size >= index.source_bytes
-        else None,
+        "note": None if size < index.source_bytes else "The archive is no smaller than its source.",
     }
 
 

@@ -1,4 +1,4 @@
-"""Know the files that an archive was made from, so that no lossy copy replaces one."""
+"""Recognise the files that an archive was made from, so that no lossy copy replaces one."""
 
 import filecmp
 import hashlib

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf, log10, prod, sqrt
@@ -13,20 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.codec.container import (
-    LARGEST_CHUNK,
-    ChunkEntry,
-    Errors,
-    Index,
-    digest_of,
-    header,
-    summary_of,
-    trailer,
-)
-from multilinear.codec.parts import Contents, Pending, contents_of, own_peak
-from multilinear.codec.waves import encoder, layers
-from multilinear.codec.waves.encoder import Coded
-from multilinear.engine.arrays import Array
+from multilinear.codec import container, layers
+from multilinear.codec.container import ChunkEntry, Errors, Index, Part, summary_of
+from multilinear.codec.parts import Contents, Pending, contents_of
+from multilinear.engine.arrays import Array, Tile
 from multilinear.engine.blocks import shape_of, tiles
 from multilinear.engine.memory import copy_sparingly
 from multilinear.engine.progress import quiet, stage, ticker
@@ -40,9 +29,6 @@ from multilinear.io.dataset import Samples, as_dataset, read_path
 from multilinear.io.labels import read_labels
 
 DEFAULT_PSNR = 40.0
-
-#: What coding a chunk takes, per element of up to 2 bytes; wider ones take twice as much.
-WORKING_BYTES = 40
 #: A little more than a chunk or a layer takes in the index, and each sample that a layer lists.
 ENTRY_BYTES, LISTED_BYTES = 130, 3
 
@@ -58,11 +44,11 @@ class Target:
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}
         if len(given) > 1:
-            raise MultilinearError(f"Give one target, not {' and '.join(given)}.")
+            raise MultilinearError(f"Give one target, not `{'` and `'.join(given)}`.")
         check_max_error(self.max_error, None)
         for name, value in given.items():
             if name != "ranks" and not (isinstance(value, Real) and 0 < float(value) < inf):
-                raise MultilinearError(f"{name} must be a number above 0, not {value!r}.")
+                raise MultilinearError(f"`{name}` must be a number above 0, not {value!r}.")
 
     def allowed_rmse(self, block: Array, peak: float, surveyed: Survey) -> float:
         """For the samples in `block`, whose `peak` may be lower than that of their whole part."""
@@ -82,30 +68,41 @@ class Target:
         first = part.leading
         if part.names is None and np.shape(np.array(self.ranks, object)) != (len(part.shape) - 1,):
             first = 0
-        return {
-            first + mode: rank for mode, rank in check_ranks(self.ranks, part.shape[first:]).items()
-        }
+        ranks = check_ranks(self.ranks, part.shape[first:])
+        return {first + mode: rank for mode, rank in ranks.items()}
 
 
 @dataclass(frozen=True)
 class Compressed:
-    """An archive's size, and the errors of what `decompress` returns."""
+    """An archive's size, and the errors of what `decompress` returns.
+
+    Attributes
+    ----------
+    bytes, source_bytes, raw_bytes : int
+        The sizes of the archive, of the source as it is stored, and of its decoded values.
+    rmse, psnr, relative_error : float
+        Over all the elements. The PSNR is in decibels, and infinite where nothing is lost.
+    peak : float or None
+        What the PSNR refers to, or None where that differs between images.
+    worst, worst_psnr : str, float
+        The name of the image, or the index of the slice, with the lowest PSNR; and that PSNR.
+    left_out, dropped : list of str
+        The names of the source's other files or arrays, and the kinds of thing that are not kept.
+    summary : dict
+        All that the command prints.
+    """
 
     bytes: int
     source_bytes: int
     raw_bytes: int
     rmse: float
     psnr: float
-    #: What the PSNR refers to; None where that differs between images.
     peak: float | None
     relative_error: float
-    #: The name of the image, or the index of the slice, with the lowest PSNR.
     worst: str
     worst_psnr: float
-    #: The names of the source's other files or arrays, and the kinds of thing that are not kept.
     left_out: list[str] = field(repr=False)
     dropped: list[str]
-    #: All that the command prints.
     summary: dict[str, Any] = field(repr=False)
 
 
@@ -201,83 +198,83 @@ class _Tally:
 
 
 def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> Index:
-    ranks = [target.ranks_by_axis(part) for part in contents.parts]
-    boxes = [tiles(part.shape, (), _chunk_size(part, memory)) for part in contents.parts]
-    raw = sum(part.size * part.dtype.itemsize for part in contents.parts)
-    # The bytes per raw byte that a ratio leaves once the index is paid for.
-    rate = 0.0 if target.ratio is None else 1 / target.ratio - _overhead(contents, boxes) / raw
-    file.write(header())
-    parts, tally, unspent = [], _Tally(), 0
-
-    def encode(
-        part: Pending, ranks: dict[int, int] | None, surveyed: Survey, block: Array, peak: float
-    ) -> Iterable[tuple[Array, Coded]]:
-        """The first layer of samples that share a peak, and any finer ones."""
-        nonlocal unspent
-        if target.ratio is not None:
-            unspent += int(rate * block.nbytes)
-            first = encoder.encode_within_bytes(block, unspent, part.leading)
-            unspent -= len(first.content)
-        elif ranks is not None:
-            first = encoder.encode_at_ranks(block, ranks, peak, part.leading)
-        else:
-            rmse = target.allowed_rmse(block, peak, surveyed)
-            first = encoder.encode_within_error(block, rmse, part.leading)
-            # The rows of a matrix are not images.
-            if len(part.shape) > 2:
-                return layers.refined(block, first, rmse, part.leading)
-        return [(np.arange(first.errors.size), first)]
-
-    with stage("Compressing"):
-        tick = ticker(sum(map(len, boxes)))
-    for part, part_ranks, part_tiles in zip(contents.parts, ranks, boxes, strict=True):
-        source = Source(part.load(), memory)
-        surveyed = survey(source)
-        surveyed = replace(surveyed, data=surveyed.data.in_double())
-        peaks = np.broadcast_to(surveyed.peak, part.shape[: part.leading])
-        if part.names:
-            own = [own_peak(source.array[at], surveyed.peak) for at in np.ndindex(peaks.shape)]
-            peaks = np.reshape(own, peaks.shape)
-        entries, errors = [], np.zeros(peaks.shape)
-        for tile in part_tiles:
-            block, held = np.empty(shape_of(tile, part.shape), part.dtype), tile[: part.leading]
-            copy_sparingly(source.array[tile], block, memory // 16)
-            if more := len(np.unique(peaks[held])) - 1:
-                unspent -= ENTRY_BYTES * more + LISTED_BYTES * peaks[held].size
-            with quiet():
-                content, (first, *rest), lost = layers.encode(
-                    block, peaks[held], partial(encode, part, part_ranks, surveyed)
-                )
-            file.write(content)
-            errors[held] += lost
-            box = tuple(
-                cut.indices(length)[:2] for cut, length in zip(tile, part.shape, strict=True)
-            )
-            digest = digest_of(content)
-            entries.append(
-                ChunkEntry(box, first.layout, len(content), digest, first.samples, tuple(rest))
-            )
-            tick()
-        tally.add(part, errors, peaks, surveyed.data.energy)
-        parts.append(part.coded_as(tuple(entries)))
+    """Write the header, each part's chunks, the attachments and the index."""
+    writer = _PartWriter(file, contents, target, memory)
+    file.write(container.header())
+    parts = list(map(writer.write, contents.parts, writer.ranks, writer.tiles))
     contents.attacher.spool.seek(0)
     shutil.copyfileobj(contents.attacher.spool, file)
-    index = contents.index(parts, tally.errors())
-    file.write(trailer(index))
+    index = contents.index(parts, writer.tally.errors())
+    file.write(container.trailer(index))
     return index
 
 
-def _chunk_size(part: Pending, memory: int) -> int:
-    per_element = WORKING_BYTES * (2 if part.dtype.itemsize > 2 else 1)
-    size = min(LARGEST_CHUNK, memory // per_element)
-    # Whole samples where they fit, since a cut rounds its count of them up.
-    sample = prod(part.shape[1:])
-    return size // sample * sample or size
+class _PartWriter:
+    """Cuts parts into chunks and codes them, keeping count of the errors and the bytes."""
+
+    def __init__(self, file: BinaryIO, contents: Contents, target: Target, memory: int) -> None:
+        self.file, self.target, self.memory, self.tally = file, target, memory, _Tally()
+        self.codec = container.CODECS[container.CODEC]
+        self.ranks = [target.ranks_by_axis(part) for part in contents.parts]
+        self.tiles = [tiles(part.shape, (), self._chunk_size(part)) for part in contents.parts]
+        n_chunks = sum(map(len, self.tiles))
+        #: For a ratio: the bytes allowed per raw byte, and those that earlier chunks left over.
+        self.rate, self.unspent = _rate(contents, n_chunks, target.ratio), 0
+        with stage("Compressing"):
+            self.tick = ticker(n_chunks)
+
+    def write(self, part: Pending, ranks: dict[int, int] | None, cuts: list[Tile]) -> Part:
+        source = Source(part.load(), self.memory)
+        surveyed = survey(source)
+        surveyed = replace(surveyed, data=surveyed.data.in_double())
+        peaks = part.peaks(source.array, surveyed.peak)
+        entries, errors = [], np.zeros(peaks.shape)
+        code = partial(self._layers, part, ranks, surveyed)
+        for tile in cuts:
+            block, held = np.empty(shape_of(tile, part.shape), part.dtype), tile[: part.leading]
+            copy_sparingly(source.array[tile], block, self.memory // 16)
+            if more := len(np.unique(peaks[held])) - 1:
+                self.unspent -= ENTRY_BYTES * more + LISTED_BYTES * peaks[held].size
+            with quiet():
+                content, stack, lost = layers.encode(block, peaks[held], code)
+            self.file.write(content)
+            errors[held] += lost
+            entries.append(ChunkEntry.of(tile, part.shape, content, *stack))
+            self.tick()
+        self.tally.add(part, errors, peaks, surveyed.data.energy)
+        return part.coded_as(tuple(entries))
+
+    def _layers(
+        self, part: Pending, ranks: dict[int, int] | None, whole: Survey, block: Array, peak: float
+    ) -> layers.Stacked:
+        """The first layer of samples that share a peak, and any finer ones."""
+        if self.target.ratio is not None:
+            self.unspent += int(self.rate * block.nbytes)
+            first = self.codec.within_bytes(block, part.leading, self.unspent)
+            self.unspent -= len(first.content)
+        elif ranks is not None:
+            first = self.codec.at_ranks(block, part.leading, ranks, peak)
+        else:
+            rmse = self.target.allowed_rmse(block, peak, whole)
+            first = self.codec.within_error(block, part.leading, rmse, None)
+            # The rows of a matrix are not images, and have no guarantee of their own.
+            if len(part.shape) > 2:
+                return layers.refined(self.codec, block, part.leading, first, rmse)
+        return [(np.arange(first.errors.size), first)]
+
+    def _chunk_size(self, part: Pending) -> int:
+        per_element = self.codec.working_bytes * (2 if part.dtype.itemsize > 2 else 1)
+        size = min(container.LARGEST_CHUNK, self.memory // per_element)
+        # Whole samples where they fit, since a cut rounds its count of them up.
+        sample = prod(part.shape[1:])
+        return size // sample * sample or size
 
 
-def _overhead(contents: Contents, boxes: list[list[Any]]) -> int:
-    """A little more than the bytes that are not chunks."""
+def _rate(contents: Contents, n_chunks: int, ratio: float | None) -> float:
+    """The bytes per raw byte that `ratio` leaves for chunks, once all the rest is paid for."""
+    if ratio is None:
+        return 0.0
     index = contents.index([part.coded_as(()) for part in contents.parts], Errors(0, 0, 0, "", 0))
-    frame = len(header() + trailer(index))
-    attached = sum(attachment.size for attachment in index.attachments)
-    return frame + attached + 250 + ENTRY_BYTES * sum(map(len, boxes))
+    rest = len(container.header() + container.trailer(index)) + 250 + ENTRY_BYTES * n_chunks
+    rest += sum(attachment.size for attachment in index.attachments)
+    return 1 / ratio - rest / sum(part.size * part.dtype.itemsize for part in contents.parts)

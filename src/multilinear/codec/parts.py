@@ -41,6 +41,13 @@ class Pending:
     def size(self) -> int:
         return prod(self.shape)
 
+    def peaks(self, values: Array, common: float) -> Array:
+        """What each sample's PSNR refers to. An array's samples all have the `common` peak."""
+        shape = self.shape[: self.leading]
+        if not self.names:
+            return np.broadcast_to(common, shape)
+        return np.reshape([_own_peak(values[at], common) for at in np.ndindex(shape)], shape)
+
     def coded_as(self, chunks: tuple[ChunkEntry, ...]) -> Part:
         dtype = self.dtype.name
         return Part(self.shape, self.leading, dtype, self.names, chunks, self.alphas, self.profiles)
@@ -131,7 +138,7 @@ def _image_part(stack: FormStack, contents: Contents) -> Pending:
     return part
 
 
-def own_peak(image: Array, common: float) -> float:
+def _own_peak(image: Array, common: float) -> float:
     """The peak of one image, among others of its form whose peak is `common`."""
     peak = peak_of(Span(float(image.min()), float(image.max())), image.dtype)
     if image.dtype.kind == "f":

@@ -31,10 +31,6 @@ from multilinear.io.images.form import Depth, Form
 from multilinear.io.pictures import output_names, write_image
 
 Only = str | int | slice | None
-#: What decoding a chunk takes, per element of a float32 chunk; a float64 one takes twice as much.
-WORKING_BYTES = 18
-#: What making a chunk's bases orthonormal takes, per element of theirs.
-BASIS_BYTES = 32
 _LESS = "or pick some of the samples with `only`."
 
 
@@ -293,19 +289,18 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
         first, stop = held.start, held.stop
         if first < selection.stop and stop > selection.start:
             wanted.append((entry, first, max(first, selection.start), min(stop, selection.stop)))
-    layers = [
-        (layer.layout, layer.shape(entry.shape, part.leading))
+    sizes = [
+        layer.layout.decoding_bytes(layer.shape(entry.shape, part.leading))
         for entry, *_ in wanted
         for layer in entry.layers
     ]
-    needed = max(prod(shape) * WORKING_BYTES * (1 + layout.double) for layout, shape in layers)
+    needed, beyond_budget = map(max, zip(*sizes, strict=True))
     if needed > memory:
         raise MultilinearError(
             f"{archive.path} was written in chunks that need `memory='{-(-needed // 10**6)}MB'`."
         )
-    bases = max(layout.basis_elements(shape) for layout, shape in layers)
     require_memory(
-        needed + bases * BASIS_BYTES,
+        needed + beyond_budget,
         f"Decoding a chunk of {archive.path}",
         "Decompress it on a larger machine.",
     )

@@ -19,10 +19,10 @@ from multilinear.io.labels import Classes, as_known
 from multilinear.recognition.classifiers import Classifier, Features, described
 from multilinear.recognition.gallery import Gallery, Roster
 from multilinear.recognition.jobs import extended_gallery, new_gallery
-from multilinear.recognition.match import Match, matches
+from multilinear.recognition.match import Level, Match, matches
 from multilinear.recognition.prepare import require_room, working_samples
 from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
-from multilinear.recognition.tensorfaces import Level, TensorFacesMatcher, fit_tensorfaces
+from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
 from multilinear.registry import Options
 
 

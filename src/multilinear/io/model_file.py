@@ -121,13 +121,8 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
     model = saved.model
     if hasattr(model, "sample_shape"):
         check_input(model.sample_shape, saved.preparation, saved.feature_names)
-    if saved.method in ("gallery", "tensorfaces", "subspace"):
-        from multilinear.recognition.consistency import check_classifier, check_gallery
-
-        if saved.method == "gallery":
-            check_gallery(model)
-        else:
-            check_classifier(model, sum(array.size for array in arrays.values()))
+    if hasattr(model, "verify"):
+        model.verify(sum(array.size for array in arrays.values()))
     return saved
 
 

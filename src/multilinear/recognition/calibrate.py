@@ -1,4 +1,4 @@
-"""Choose the score below which a probe is unknown, from the enrolled images alone."""
+"""The step "calibrate": the score below which a probe is unknown, from enrolled images alone."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.arrays import Array
 from multilinear.engine.progress import quiet, stage
 from multilinear.engine.threads import run_all
 from multilinear.errors import MultilinearError
-from multilinear.recognition.match import Enrolled, Matcher, positions_in_class, score_in_blocks
+from multilinear.recognition.match import Enrolled, Matcher, positions_in_class
 from multilinear.recognition.pipeline import Method
 
 FEWEST_PEOPLE, FEW_PEOPLE, FOLDS = 3, 8, 20
@@ -18,7 +18,7 @@ FEWEST_PEOPLE, FEW_PEOPLE, FOLDS = 3, 8, 20
 LARGE_GALLERY, ENOUGH_PEOPLE = 600, 40
 #: Look-alikes give strangers' scores a heavier tail than the bound assumes, so it aims lower.
 SAFETY = 2 / 3
-#: Bytes of features.
+#: Fits to fewer bytes of features than this run side by side, since an eigen-solve uses one core.
 SMALL_FIT = 30_000_000
 
 
@@ -43,12 +43,10 @@ class Calibration:
     def note(self) -> str | None:
         if self.calibrated:
             return None
-        accepted = (
-            "near copies of the enrolled images" if self.threshold is None else "very close matches"
-        )
+        kind = "near copies of enrolled images" if self.threshold is None else "very close matches"
         return (
             "The gallery is too small or too uneven to calibrate a false-accept rate of "
-            f"{self.false_accept_rate:g}, so only {accepted} are accepted. "
+            f"{self.false_accept_rate:g}, so only {kind} are accepted. "
             "More people or classes would help."
         )
 
@@ -56,55 +54,49 @@ class Calibration:
 def check_rate(rate: object) -> float:
     if not (isinstance(rate, Real) and 0 < float(rate) < 1):
         raise MultilinearError(
-            f"The false-accept rate must lie between 0 and 1 (0.01 is 1%), not {rate!r}."
+            f"`false_accept_rate` must lie between 0 and 1 (0.01 is 1%), not {rate!r}."
         )
     return float(rate)
 
 
 def calibrate(
-    method: Method, matcher: Matcher, enrolled: Enrolled, shape: Shape, rate: float, shared: Array
+    method: Method, matcher: Matcher, enrolled: Enrolled, rate: float, shared: Array
 ) -> Calibration:
-    """A matcher flatters the people that it was trained on, so whole people are held out.
+    """A matcher scores its own training people too well, so whole people are held out in turn.
 
-    Images that are `shared` between labels are no strangers to the rest, and do not count.
+    Images that are `shared` between labels cannot stand in for strangers, and are left out.
     """
     if shared.any() and not shared.all():
         enrolled = enrolled.subset(~shared)
-    bound, held_out, strangers = _bound_on_strangers(method, enrolled, shape, rate)
+    bound, held_out, strangers = _stranger_bound(method, enrolled, rate)
     # A bound that no new image of an enrolled person reaches says that too little was learnt.
     folds = _image_folds(enrolled) if method.cosine and 1 < enrolled.n_classes < FEW_PEOPLE else []
     if folds:
-        genuine = _top_scores(method, enrolled, shape, folds)[0]
+        genuine = _top_scores(method, enrolled, folds)[0]
         if bound > genuine.max():
             threshold = max(np.median(genuine), (genuine.max() + strangers.max(initial=0)) / 2)
             return Calibration(float(threshold), rate, held_out, "typical images")
-    elif bound >= np.median(score_in_blocks(matcher, enrolled.features[:256]).values.max(axis=1)):
-        return _from_quantile(strangers, rate, held_out)
+    elif bound >= np.median(matcher.match(enrolled.features[:256]).values.max(axis=1)):
+        if len(strangers) * rate < 2:
+            return Calibration(None, rate, held_out, "copies")
+        # With few classes but many images, a quantile of their scores can serve instead.
+        threshold = np.quantile(strangers, 1 - rate / 2)
+        return Calibration(float(threshold), rate, held_out, "typical images")
     return Calibration(bound, rate, held_out)
 
 
-def _bound_on_strangers(
-    method: Method, enrolled: Enrolled, shape: Shape, rate: float
-) -> tuple[float, int, Array]:
+def _stranger_bound(method: Method, enrolled: Enrolled, rate: float) -> tuple[float, int, Array]:
     """The score that strangers exceed at `rate`, how many people stood in, and their scores."""
     if enrolled.n_classes < FEWEST_PEOPLE:
         return np.inf, 0, np.empty(0)
     with stage("Calibrating"):
-        scores, people = _top_scores(method, enrolled, shape, _people_folds(enrolled))
+        scores, people = _top_scores(method, enrolled, _people_folds(enrolled))
     if method.cosine:
         # Cosines near 0 are skewed; their square roots are close to normal.
         bound = max(0.0, prediction_bound(np.sqrt(scores.clip(0)), people, SAFETY * rate)) ** 2
     else:
         bound = prediction_bound(scores, people, SAFETY * rate)
     return bound, len(np.unique(people)), scores
-
-
-def _from_quantile(strangers: Array, rate: float, held_out: int) -> Calibration:
-    """With few classes, a threshold can still be read off the scores of enough images."""
-    if len(strangers) * rate < 2:
-        return Calibration(None, rate, held_out, "copies")
-    threshold = float(np.quantile(strangers, 1 - rate / 2))
-    return Calibration(threshold, rate, held_out, "typical images")
 
 
 def _people_folds(enrolled: Enrolled) -> list[Array]:
@@ -117,24 +109,19 @@ def _people_folds(enrolled: Enrolled) -> list[Array]:
 
 def _image_folds(enrolled: Enrolled) -> list[Array]:
     """Each holds out some images of everybody who has more than one."""
-    places, spare = (
-        positions_in_class(enrolled.groups) % 4,
-        np.bincount(enrolled.groups)[enrolled.groups] > 1,
-    )
+    places = positions_in_class(enrolled.groups) % 4
+    spare = np.bincount(enrolled.groups)[enrolled.groups] > 1
     return [(places == place) & spare for place in np.unique(places[spare])]
 
 
-def _top_scores(
-    method: Method, enrolled: Enrolled, shape: Shape, folds: list[Array]
-) -> tuple[Array, Array]:
+def _top_scores(method: Method, enrolled: Enrolled, folds: list[Array]) -> tuple[Array, Array]:
     """The top scores of each fold's images against the rest, and whose images they are."""
 
     def top_scores(held: Array) -> Array:
         with quiet():
-            matcher = method.fit(enrolled.subset(~held), shape)
-            return np.asarray(score_in_blocks(matcher, enrolled.features[held]).values.max(axis=1))
+            matcher = method.fit(enrolled.subset(~held))
+            return np.asarray(matcher.match(enrolled.features[held]).values.max(axis=1))
 
-    # A fit's eigen-solves use one core, so small fits are better run side by side.
     scores: list[Array] = []
     run_all(top_scores, folds, scores.append, 4 if enrolled.features.nbytes < SMALL_FIT else 1)
     return np.concatenate(scores), np.concatenate([enrolled.groups[held] for held in folds])
@@ -155,6 +142,6 @@ def prediction_bound(scores: Array, people: Array, rate: float) -> float:
     within = np.mean(np.square(scores - means[person]))
     if between + within == 0:
         return float(means.mean())
-    doubt = 2 * between**2 / (len(means) - 1) + within**2 / max(1, len(scores) - len(means))
-    quantile = stdtrit((between + within) ** 2 / doubt, 1 - rate)
-    return float(means.mean() + quantile * np.sqrt(between + within))
+    variance = 2 * between**2 / (len(means) - 1) + within**2 / max(1, len(scores) - len(means))
+    degrees_of_freedom = (between + within) ** 2 / variance
+    return float(means.mean() + stdtrit(degrees_of_freedom, 1 - rate) * np.sqrt(between + within))

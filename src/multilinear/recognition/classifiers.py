@@ -8,17 +8,16 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from multilinear.engine import kernels
 from multilinear.engine.arrays import SINGLE, Array, Shape, Tile, to_host
-from multilinear.engine.blocks import Blocking, Kernel
+from multilinear.engine.blocks import Blocking
 from multilinear.engine.progress import stage
 from multilinear.engine.sources.source import Source
 from multilinear.engine.survey import survey
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.labels import Classes
 from multilinear.recognition.describe import GRADIENT_FEATURES, gradient_features
-from multilinear.recognition.match import Matcher, Scores, score_in_blocks
-from multilinear.recognition.prepare import at_most, in_batches, working_form
+from multilinear.recognition.match import Matcher, Scores
+from multilinear.recognition.prepare import GRADIENT_AREA, at_most, in_batches, working_form
 from multilinear.recognition.subspace import SubspaceMatcher
 from multilinear.recognition.tensorfaces import TensorFacesMatcher
 from multilinear.subspaces.scale import check_scale, is_image
@@ -26,31 +25,23 @@ from multilinear.subspaces.scale import check_scale, is_image
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
 Features = Literal["pixels", "gradients"]
 
-#: Gradients are taken on a grid no finer than this many pixels.
-GRADIENT_AREA = 1296
-
-
-def _size(sample_shape: Shape, features: Features) -> tuple[int, int] | None:
-    if features == "pixels":
-        return None
-    if features != "gradients":
-        raise MultilinearError(f"features must be 'pixels' or 'gradients', not {features!r}.")
-    if not is_image(sample_shape):
-        raise MultilinearError(
-            f"Gradients need images, not samples of shape {sample_shape}. Reshape flat rows "
-            "to (n_samples, rows, columns)."
-        )
-    return at_most(sample_shape, GRADIENT_AREA)
-
 
 def described(source: Source, features: Features) -> Source:
-    """The `features` of each sample, within the budget."""
-    if (size := _size(source.shape[1:], features)) is None:
+    """The `features` of each sample. Unlike a gallery's, they need not fit in memory."""
+    if features == "pixels":
         return source
-    data = survey(source).data
+    if features != "gradients":
+        raise MultilinearError(f"`features` must be 'pixels' or 'gradients', not {features!r}.")
+    if not is_image(source.shape[1:]):
+        raise MultilinearError(
+            f"Gradients need images, not samples of shape {source.shape[1:]}. Reshape flat rows "
+            "to (n_samples, rows, columns)."
+        )
+    data, size = survey(source).data, at_most(source.shape[1:], GRADIENT_AREA)
     images = working_form(data, size)
+    resize = images.kernel  # Apart from `images`, or workers would be sent the whole source.
 
-    def describe(block: Array, tile: Tile, resize: Kernel[Array] = images.kernel) -> Array:
+    def describe(block: Array, tile: Tile) -> Array:
         return gradient_features(to_host(resize(block, tile)).reshape(-1, *size))
 
     shape = (source.shape[0], GRADIENT_FEATURES)
@@ -72,24 +63,31 @@ class Classifier(Generic[SomeMatcher]):
     brightest: float | None = None
 
     def __post_init__(self) -> None:
-        require_consistent(abs(self.brightest or 0) < 1e80)
+        require_consistent(abs(self.brightest or 0) < 1e80, "brightest")
+
+    def verify(self, stored_numbers: int) -> None:
+        """Refuse a model whose parts do not fit together, as one from a file may not."""
+        shape = self.sample_shape
+        if self.features == "pixels":
+            require_consistent(prod(shape) <= stored_numbers, "sample_shape")
+        elif is_image(shape):
+            shape = (8, 8)  # Images of every size have as many gradient features.
+        blank = Source(np.broadcast_to(np.uint8(0), (1, *shape)))
+        probe = next(in_batches(described(blank, self.features), None))
+        self.matcher.verify(probe, len(self.classes.values), len(self.names))
 
     @cached_property
     def _mean(self) -> Array | None:
         """The mean sample, where the matcher depends on the scale."""
-        if not isinstance(self.matcher, TensorFacesMatcher):
-            return None
-        pixels, *others = self.matcher.bases
-        means = {axis: basis.mean(axis=0)[:, None] for axis, basis in enumerate(others, 1)}
-        flat: Array = pixels @ kernels.contract(self.matcher.core, means).ravel()
-        return flat.reshape(self.sample_shape)
+        if isinstance(self.matcher, TensorFacesMatcher):
+            return self.matcher.mean_image().reshape(self.sample_shape)
+        return None
 
     def scores(self, source: Source) -> Iterator[Scores]:
-        """A batch of samples at a time."""
+        """The scores of the samples, a batch at a time."""
         if (mean := self._mean) is not None:
             check_scale(source, mean, self.brightest or float(mean.max()))
-        for rows in in_batches(described(source, self.features), None):
-            yield score_in_blocks(self.matcher, rows)
+        return map(self.matcher.match, in_batches(described(source, self.features), None))
 
     def predict(self, source: Source) -> Array:
         best = np.concatenate([scores.values.argmax(axis=1) for scores in self.scores(source)])

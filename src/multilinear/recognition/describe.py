@@ -1,11 +1,11 @@
-"""Fixed descriptions of a grey image. Each takes (n, rows, columns) and gives one row an image."""
+"""The step "describe": fixed features of grey images, from (n, rows, columns) to n rows."""
 
 from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
-from multilinear.engine.arrays import SINGLE, Array
+from multilinear.engine.arrays import SINGLE, Array, Shape
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.filters import blur_matrix, resize_matrix
 from multilinear.engine.progress import stage
@@ -35,44 +35,9 @@ def face_features(images: Array) -> Array:
     return np.hstack([_texture(images), _sorted_rows(images), _quantiles(images)])
 
 
-def face_feature_widths(size: tuple[int, ...]) -> tuple[int, int]:
+def face_feature_widths(size: Shape) -> tuple[int, int]:
     """The lengths of the first two parts of `face_features`."""
     return 40 * (size[0] // 4) * (size[1] // 4), size[0] // 2 * SORTED_ROW
-
-
-@lru_cache(maxsize=64)
-def _single(matrix_of: Callable[..., Array], *arguments: float) -> Array:
-    return matrix_of(*arguments).astype(SINGLE)
-
-
-def _texture(images: Array) -> Array:
-    """What survives a change of light: Gabor magnitudes of the log, relative to their place's."""
-    count, height, width = images.shape
-    logs, pooled = np.log(images + 0.02), np.empty((5, 8, count, height // 4, width // 4), SINGLE)
-    for scale, out in enumerate(pooled):
-        step = 2 if scale < 3 else 4
-        rows, columns = height // step, width // step
-        magnitudes = gabor_scale(logs, (rows, columns), scale, 8).reshape(-1, columns)
-        across = magnitudes @ _single(blur_matrix, columns, width // 4, 2 / step)
-        down = _single(blur_matrix, rows, height // 4, 2 / step).T
-        np.matmul(down, across.reshape(8, count, rows, -1), out=out)
-    pooled = pooled.reshape(40, count, -1)
-    strength = np.sqrt(np.einsum("fnp,fnp->np", pooled, pooled))
-    # The floor keeps flat regions, which hold only noise, from being raised to full strength.
-    pooled /= strength + 0.5 * strength.mean(axis=1, keepdims=True) + 1e-4
-    return _unit(np.sqrt(pooled.swapaxes(0, 1), order="C"))
-
-
-def _sorted_rows(images: Array) -> Array:
-    """What survives a turn of the head: each row's pixel values, wherever on the row they lie."""
-    _, height, width = images.shape
-    rows = np.sort(images, axis=2) @ _single(resize_matrix, width, SORTED_ROW)
-    return _unit(_single(resize_matrix, height, height // 2).T @ rows - 1)
-
-
-def _quantiles(images: Array) -> Array:
-    ordered = np.sort(images.reshape(len(images), -1), axis=1)
-    return ordered[:, (2 * np.arange(QUANTILES) + 1) * ordered.shape[1] // (2 * QUANTILES)]
 
 
 def gradient_features(images: Array) -> Array:
@@ -84,17 +49,52 @@ def gradient_features(images: Array) -> Array:
     margins = [(0, 0), *((1 + length // 24,) * 2 for length in images.shape[1:])]
     framed = np.pad((images - background).astype(SINGLE), margins)
     down, across = (
-        _single(resize_matrix, n, side) @ _single(blur_matrix, side, side, 0.8)
+        _float32(resize_matrix, n, side) @ _float32(blur_matrix, side, side, 0.8)
         for n in framed.shape[1:]
     )
     dy, dx = np.gradient(down.T @ framed @ across, axis=(1, 2))
     strength, turns = np.hypot(dx, dy), np.arctan2(dy, dx) * (directions / 2 / np.pi)
-    pool = _single(blur_matrix, side, 6, 3.0)
+    pool = _float32(blur_matrix, side, 6, 3.0)
     planes = []
     for direction in range(directions):
         gap = np.abs(turns - (direction - directions // 2))
         planes.append(pool.T @ (strength * (1 - np.minimum(gap, directions - gap)).clip(0)) @ pool)
     return _unit(np.stack(planes, axis=1) ** 0.4)
+
+
+def _texture(images: Array) -> Array:
+    """Gabor magnitudes of the log image, normalised at each place, so robust to lighting."""
+    count, height, width = images.shape
+    logs, pooled = np.log(images + 0.02), np.empty((5, 8, count, height // 4, width // 4), SINGLE)
+    for scale, out in enumerate(pooled):
+        step = 2 if scale < 3 else 4
+        rows, columns = height // step, width // step
+        magnitudes = gabor_scale(logs, (rows, columns), scale, 8).reshape(-1, columns)
+        across = magnitudes @ _float32(blur_matrix, columns, width // 4, 2 / step)
+        down = _float32(blur_matrix, rows, height // 4, 2 / step).T
+        np.matmul(down, across.reshape(8, count, rows, -1), out=out)
+    pooled = pooled.reshape(40, count, -1)
+    strength = np.sqrt(np.einsum("fnp,fnp->np", pooled, pooled))
+    # The floor keeps flat regions, which hold only noise, from being raised to full strength.
+    pooled /= strength + 0.5 * strength.mean(axis=1, keepdims=True) + 1e-4
+    return _unit(np.sqrt(pooled.swapaxes(0, 1), order="C"))
+
+
+def _sorted_rows(images: Array) -> Array:
+    """Each row's pixel values in order of size, which a turn of the head changes little."""
+    _, height, width = images.shape
+    rows = np.sort(images, axis=2) @ _float32(resize_matrix, width, SORTED_ROW)
+    return _unit(_float32(resize_matrix, height, height // 2).T @ rows - 1)
+
+
+def _quantiles(images: Array) -> Array:
+    ordered = np.sort(images.reshape(len(images), -1), axis=1)
+    return ordered[:, (2 * np.arange(QUANTILES) + 1) * ordered.shape[1] // (2 * QUANTILES)]
+
+
+@lru_cache(maxsize=64)
+def _float32(matrix_of: Callable[..., Array], *arguments: float) -> Array:
+    return matrix_of(*arguments).astype(SINGLE)
 
 
 def _unit(features: Array) -> Array:

@@ -15,12 +15,10 @@ from multilinear.engine.data import sample_axes
 from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.source import Source
-from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
 from multilinear.io.labels import class_indices
 from multilinear.recognition.calibrate import FEWEST_PEOPLE, check_rate
 from multilinear.recognition.gallery import Roster, fit_gallery, roster_for
-from multilinear.recognition.match import score_in_blocks
 from multilinear.recognition.pipeline import method_named
 
 FACE_METHODS = ("auto", "fisherfaces", "eigenfaces", "csa", "tensorfaces")
@@ -32,7 +30,15 @@ Split = Literal["cv", "first", "loo"]
 
 @dataclass(frozen=True, eq=False)
 class OpenSet:
-    """Per probe: its top score, whether it is enrolled, rightly matched, and accepted."""
+    """One method's answers when half of the people are strangers. Arrays have an entry per probe.
+
+    Attributes
+    ----------
+    scores : ndarray
+        The best candidate's score.
+    known, right, accepted : ndarray of bool
+        Whether the person is enrolled, is the best candidate, and was given a name.
+    """
 
     scores: Array
     known: Array
@@ -50,7 +56,7 @@ class OpenSet:
         return float((self.accepted & self.right)[self.known].mean())
 
     def curve(self) -> tuple[Array, Array]:
-        """Those two shares at every threshold."""
+        """`false_accepts` and `named` at every threshold."""
         order = np.argsort(-self.scores)
         known = self.known[order]
         return np.cumsum(~known) / np.sum(~known), np.cumsum(self.right[order]) / np.sum(known)
@@ -58,13 +64,24 @@ class OpenSet:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One method. Per test sample: its index, the true class's rank from 1, and the best match."""
+    """One method's answers on held-out samples. Arrays have an entry per probe.
+
+    Attributes
+    ----------
+    probes, matched : ndarray of int
+        The probe's index among the samples, and that of the enrolled sample behind its guess.
+    ranks : ndarray of int
+        The place of the true class among the candidates, from 1.
+    truths, guesses : ndarray
+        The true label, and the best candidate's.
+    open_set : OpenSet or None
+        None where there are too few people for some to be strangers.
+    """
 
     probes: Array
     ranks: Array
     truths: Array
     guesses: Array
-    #: The index of the enrolled sample that stands for the guess.
     matched: Array
     open_set: OpenSet | None
 
@@ -98,11 +115,21 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """What `evaluate` returns.
+
+    Attributes
+    ----------
+    results : dict of str to Result
+        By the name of the method.
+    split : {"cv", "first", "loo"}
+    n_classes, n_samples, duplicates : int
+        A duplicate is a copy of an earlier sample, and stayed on the same side of every split.
+    """
+
     results: dict[str, Result]
     split: Split
     n_classes: int
     n_samples: int
-    #: How many samples are copies of an earlier one. Each stayed on the same side as its original.
     duplicates: int
 
     def summary(self) -> dict[str, Any]:
@@ -130,19 +157,15 @@ def evaluate_methods(
     """`multilinear.evaluate` describes the options."""
     rate, (classes, groups, _) = check_rate(false_accept_rate), class_indices(labels)
     chosen = {name: method_named(name) for name in methods}
-    results = {}
-    with own_cores():
-        pictures = picture_ids(source)
-        masks = held_out_masks(groups, pictures, split, folds, train)
-        for name, method in chosen.items():
-            roster = roster_for(name, source, labels, None, conditions)
-            features = method.features(roster.samples)
-            with stage(f"Evaluating {name}"):
-                probes, ranks, guesses, matched = _closed_set(name, roster, features, masks)
-                open_set = _open_set(name, roster, features, masks, pictures, rate)
-            results[name] = Result(
-                probes, ranks, labels[probes], classes[guesses], matched, open_set
-            )
+    results, pictures = {}, picture_ids(source)
+    masks = held_out_masks(groups, pictures, split, folds, train)
+    for name, method in chosen.items():
+        roster = roster_for(name, source, labels, None, conditions)
+        features = method.describe(roster.samples)
+        with stage(f"Evaluating {name}"):
+            probes, ranks, guesses, matched = _closed_set(name, roster, features, masks)
+            open_set = _open_set(name, roster, features, masks, pictures, rate)
+        results[name] = Result(probes, ranks, labels[probes], classes[guesses], matched, open_set)
     duplicates = len(pictures) - len(np.unique(pictures))
     return Evaluation(results, split, len(classes), len(labels), duplicates)
 
@@ -152,8 +175,7 @@ def _closed_set(name: str, roster: Roster, features: Array, masks: list[Array]) 
     for mask in masks:
         probes, training = np.flatnonzero(mask), np.flatnonzero(~mask)
         with quiet():
-            matcher = method_named(name).fit(enrolled.subset(training), roster.samples.shape[1:])
-            scores = score_in_blocks(matcher, features[probes])
+            scores = method_named(name).fit(enrolled.subset(training)).match(features[probes])
         ranking = np.argsort(-scores.values, kind="stable")
         guesses, ranks = ranking[:, 0], 1 + (ranking == roster.groups[probes, None]).argmax(axis=1)
         rows = scores.sources[np.arange(len(probes)), guesses]
@@ -181,12 +203,10 @@ def _open_set(
             continue
         with quiet():
             gallery = fit_gallery(name, (), roster.only(rows), rate, features[rows])
-            scores = score_in_blocks(gallery.matcher, features[probes])
+            scores = gallery.matcher.match(features[probes])
         right = present[scores.values.argmax(axis=1)] == groups[probes]
-        accepted = gallery.accepts(scores, roster.samples[probes])
-        rounds.append(
-            (scores.values.max(axis=1), np.isin(groups[probes], present), right, accepted)
-        )
+        known, accepted = np.isin(groups, present), gallery.accepts(scores, roster.samples[probes])
+        rounds.append((scores.values.max(axis=1), known[probes], right, accepted))
         tick()
     columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
     return OpenSet(*columns) if rounds and 0 < columns[1].mean() < 1 else None
@@ -209,10 +229,10 @@ def held_out_masks(
 ) -> list[Array]:
     """One mask of test samples per round. Every class keeps a picture to train on."""
     if split not in ("cv", "first", "loo"):
-        raise MultilinearError(f"split must be 'cv', 'first' or 'loo', not {split!r}.")
+        raise MultilinearError(f"`split` must be 'cv', 'first' or 'loo', not {split!r}.")
     if not (is_count(folds) and folds > 1 and is_count(train)):
         raise MultilinearError(
-            f"Give 2 or more folds and 1 or more training images, not {folds!r} and {train!r}."
+            f"`folds` must be 2 or more and `train` 1 or more, not {folds!r} and {train!r}."
         )
     members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
     distinct = [np.unique(pictures[rows]) for rows in members]

@@ -1,26 +1,26 @@
-"""Enrolled people: their working samples, a matcher fitted to them, and a threshold."""
+"""Enrolled people: their prepared samples, a matcher fitted to them, and a threshold."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.sources.source import Source
-from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.labels import Classes, normal_form, one_spelling
 from multilinear.recognition.calibrate import Calibration, calibrate, check_rate
-from multilinear.recognition.match import Enrolled, Match, Matcher, Scores, matches, score_in_blocks
+from multilinear.recognition.match import Enrolled, Level, Match, Matcher, Scores, matches
 from multilinear.recognition.pipeline import METHODS, method_named
-from multilinear.recognition.prepare import in_batches, roughness
-from multilinear.recognition.tensorfaces import Level
+from multilinear.recognition.prepare import require_room, roughness, working_samples
 from multilinear.subspaces.reducer import check_samples
 from multilinear.subspaces.scale import SHORTEST_FLAT_IMAGE, check_scale, is_image
 
 SomeMatcher = TypeVar("SomeMatcher", bound=Matcher)
+Conditions = Mapping[str, Sequence[Level] | Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +35,12 @@ class Roster:
     conditions: dict[str, tuple[Level, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require_consistent(self.groups.shape == (len(self.samples),) == (len(self.names),))
-        require_consistent(self.groups.dtype.kind == "i" and self.samples.dtype.kind == "f")
-        require_consistent(all(len(v) == len(self.names) for v in self.conditions.values()))
-        require_consistent(np.array_equal(np.unique(self.groups), range(len(self.classes.values))))
+        count, groups = len(self.names), self.groups
+        require_consistent(self.samples.dtype.kind == "f" and len(self.samples) == count, "samples")
+        require_consistent(groups.dtype.kind == "i" and groups.shape == (count,), "groups")
+        require_consistent(all(len(v) == count for v in self.conditions.values()), "conditions")
+        classes = range(len(self.classes.values))
+        require_consistent(np.array_equal(np.unique(groups), classes), "classes")
 
     @classmethod
     def of(
@@ -46,13 +48,11 @@ class Roster:
         samples: Array,
         labels: Array,
         names: Sequence[str | None] | None = None,
-        conditions: Mapping[str, Sequence[Level] | Array] | None = None,
+        conditions: Conditions | None = None,
     ) -> "Roster":
         classes, groups = np.unique(one_spelling(labels), return_inverse=True)
-        columns = {
-            name: tuple(one_spelling(np.asarray(v)).tolist())
-            for name, v in (conditions or {}).items()
-        }
+        given = (conditions or {}).items()
+        columns = {name: tuple(one_spelling(np.asarray(v)).tolist()) for name, v in given}
         if any(len(column) != len(samples) for column in columns.values()):
             raise MultilinearError(f"Each condition needs {len(samples)} values, one per sample.")
         names = tuple(names or [None] * len(samples))
@@ -63,7 +63,8 @@ class Roster:
         return np.asarray(self.classes.to_array()[self.groups])
 
     def enrolled(self, features: Array) -> Enrolled:
-        return Enrolled(features, self.groups, {k: np.array(v) for k, v in self.conditions.items()})
+        conditions = {name: np.array(values) for name, values in self.conditions.items()}
+        return Enrolled(features, self.groups, conditions, self.samples.shape[1:])
 
     def only(self, rows: Array) -> "Roster":
         conditions = {name: np.array(values)[rows] for name, values in self.conditions.items()}
@@ -71,7 +72,7 @@ class Roster:
         return Roster.of(self.samples[rows], self.labels[rows], names, conditions)
 
     def joined(self, new: "Roster") -> "Roster":
-        """Both, but for new images that their person already has."""
+        """Both rosters, without any new image that its person already has."""
         if isinstance(self.classes.values[0], str) != isinstance(new.classes.values[0], str):
             raise MultilinearError(
                 f"The gallery's labels are like {self.classes.values[0]!r}, so "
@@ -80,7 +81,7 @@ class Roster:
         if self.conditions and set(new.conditions) != set(self.conditions):
             raise MultilinearError(
                 f"The gallery's images have the conditions {', '.join(self.conditions)}. Give the "
-                "new ones the same, with --pattern (conditions= in Python)."
+                "new ones the same, with `conditions`."
             )
         labels, samples = np.append(self.labels, new.labels), np.vstack([self.samples, new.samples])
         conditions = {name: old + new.conditions[name] for name, old in self.conditions.items()}
@@ -105,7 +106,7 @@ class Roster:
         return shared
 
     def holds(self, samples: Array, groups: Array, tolerance: float) -> Array:
-        """Whether each sample, to `tolerance` times its spread, is an image of its class."""
+        """Whether each sample is within `tolerance` standard deviations of one of its class."""
 
         def is_copy(sample: Array, group: int) -> bool:
             gaps = (self.samples[self.groups == group] - sample).reshape(-1, sample.size)
@@ -126,7 +127,31 @@ class Gallery(Generic[SomeMatcher]):
     roughest: float | None
 
     def __post_init__(self) -> None:
-        require_consistent(self.method in METHODS)
+        require_consistent(self.method in METHODS, "method")
+
+    def identify(self, source: Source) -> list[Match]:
+        """Take each sample through the steps of the method."""
+        check_samples(source.shape, self.sample_shape)
+        self.check_scale(source)
+        method, found = METHODS[self.method], []
+        for samples in method.prepare(source):
+            features = method.describe(samples)
+            scores = self.matcher.match(features)
+            accepted = self.accepts(scores, samples)
+            found += matches(scores, accepted, self.roster.classes.values, self.roster.names)
+        return found
+
+    def verify(self, stored_numbers: int) -> None:
+        """Refuse a gallery whose parts do not fit together, as one from a file may not."""
+        roster, shape, method = self.roster, self.sample_shape, METHODS[self.method]
+        prepared = method.size_for(shape) or (prod(shape),)
+        require_consistent(roster.samples.shape[1:] == prepared, "samples")
+        require_consistent((self.roughest is not None) == is_image(shape), "roughest")
+        # Before any scoring: np.bincount writes out of bounds on the largest integer.
+        groups = getattr(self.matcher, "groups", roster.groups)
+        require_consistent(np.array_equal(groups, roster.groups), "groups")
+        probe = method.describe(roster.samples[:1])
+        self.matcher.verify(probe, len(roster.classes.values), len(roster.names))
 
     @staticmethod
     def of_method(name: str) -> Any:
@@ -143,23 +168,13 @@ class Gallery(Generic[SomeMatcher]):
         return self.roster.samples.mean(axis=0), float(self.roster.samples.max())
 
     def check_scale(self, source: Source) -> None:
-        """Refuse samples on another scale, unless the method is blind to it."""
-        if self.method != "subspace" and (self.method != "auto" or not is_image(self.sample_shape)):
+        """Refuse samples on another scale, unless the method is invariant to it."""
+        invariant = METHODS[self.method].scale_invariant
+        if invariant == "never" or (invariant == "on images" and not is_image(self.sample_shape)):
             check_scale(source, *self._scale)
 
-    def identify(self, source: Source) -> list[Match]:
-        check_samples(source.shape, self.sample_shape)
-        self.check_scale(source)
-        method, found = METHODS[self.method], []
-        with own_cores():
-            for part in in_batches(source, method.size_for(self.sample_shape)):
-                scores = score_in_blocks(self.matcher, method.features(part))
-                accepted = self.accepts(scores, part)
-                found += matches(scores, accepted, self.roster.classes.values, self.roster.names)
-        return found
-
     def accepts(self, scores: Scores, samples: Array) -> Array:
-        """Whether each probe is close enough, and is a picture of anything at all."""
+        """Whether each probe reaches the threshold, and is neither blank nor noise."""
         threshold, accepted = self.calibration.threshold, np.zeros(len(samples), bool)
         if threshold is not None:
             accepted = scores.values.max(axis=1) >= threshold
@@ -172,38 +187,37 @@ class Gallery(Generic[SomeMatcher]):
             accepted &= np.ptp(samples, axis=1) > 0
         return accepted
 
-    def with_more(self, new: Roster, rate: float | None = None) -> "Gallery[Any]":
+    def with_more(self, new: Roster, rate: float | None = None) -> "Gallery[Matcher]":
         self.check_scale(Source(new.samples))
         return self._refitted(self.roster.joined(new), rate)
 
-    def without(self, label: object) -> "Gallery[Any]":
+    def without(self, label: object) -> "Gallery[Matcher]":
         # An older file may hold one person under several spellings.
         values, person = [normal_form(v) for v in self.roster.classes.values], normal_form(label)
         if person not in values:
             raise MultilinearError(f"Nobody named {label!r} is among the {len(values)} enrolled.")
-        if len(set(values)) <= 1 + (self.method == "fisherfaces"):
+        if len(set(values)) <= METHODS[self.method].min_people:
             raise MultilinearError(
                 f"Without {label!r} too few people would be left for a gallery. Delete it instead."
             )
         rows = np.flatnonzero([values[group] != person for group in self.roster.groups])
         return self._refitted(self.roster.only(rows), None)
 
-    def _refitted(self, roster: Roster, rate: float | None) -> "Gallery[Any]":
+    def _refitted(self, roster: Roster, rate: float | None) -> "Gallery[Matcher]":
         rate = self.calibration.false_accept_rate if rate is None else rate
         return fit_gallery(self.method, self.sample_shape, roster, rate)
 
     def summary(self) -> dict[str, Any]:
-        calibration = self.calibration
         return {
             "method": self.method,
             "people": len(self.roster.classes.values),
             "n_samples": len(self.roster.samples),
             "sample_shape": self.sample_shape,
             "labels": self.roster.classes.values,
-            "false_accept_rate": calibration.false_accept_rate,
-            "threshold": calibration.threshold,
-            "calibrated": calibration.calibrated,
-            "note": calibration.note,
+            "false_accept_rate": self.calibration.false_accept_rate,
+            "threshold": self.calibration.threshold,
+            "calibrated": self.calibration.calibrated,
+            "note": self.calibration.note,
         }
 
 
@@ -212,26 +226,24 @@ def roster_for(
     source: Source,
     labels: Array,
     names: Sequence[str] | None = None,
-    conditions: Mapping[str, Sequence[Level] | Array] | None = None,
+    conditions: Conditions | None = None,
 ) -> Roster:
-    """What `method` keeps of labelled samples. Only TensorFaces has a use for conditions."""
-    samples = method_named(method).samples(source)
-    return Roster.of(samples, labels, names, conditions if method == "tensorfaces" else None)
+    """The labelled samples as `method` prepares them, with their conditions if it uses those."""
+    steps, shape = method_named(method), source.shape[1:]
+    require_room(source.shape[0], prod((size := steps.size_for(shape)) or shape))
+    conditions = conditions if steps.uses_conditions else None
+    return Roster.of(working_samples(source, size), labels, names, conditions)
 
 
 def fit_gallery(
     name: str, sample_shape: Shape, roster: Roster, rate: float, features: Array | None = None
-) -> Gallery[Any]:
-    """Fit and calibrate. `features` spares describing the roster's samples again."""
-    method, rate, shape = method_named(name), check_rate(rate), roster.samples.shape[1:]
-    with own_cores():
-        enrolled = roster.enrolled(
-            method.features(roster.samples) if features is None else features
-        )
-        matcher = method.fit(enrolled, shape)
-        calibration = calibrate(method, matcher, enrolled, shape, rate, roster.shared())
-    roughest = None
-    if len(shape) == 2:
+) -> Gallery[Matcher]:
+    """Fit the matcher and calibrate it. Give the roster's `features` if they are known."""
+    method, rate = method_named(name), check_rate(rate)
+    enrolled = roster.enrolled(method.describe(roster.samples) if features is None else features)
+    matcher = method.fit(enrolled)
+    calibration, roughest = calibrate(method, matcher, enrolled, rate, roster.shared()), None
+    if len(enrolled.sample_shape) == 2:
         rough = roughness(roster.samples)
         # A frame of noise that was enrolled by mistake must not excuse all noise.
         most = float(rough[rough <= max(0.5, 4 * np.median(rough))].max())

@@ -1,27 +1,70 @@
-"""What every matcher provides, and the answer for one probe."""
+"""The step "match": what every matcher provides, and the answer for one probe."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
 
-from multilinear.engine.arrays import Array
+from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.threads import run_map
-from multilinear.errors import MultilinearError
+from multilinear.errors import FileFormatError, MultilinearError, require_consistent
 
 CANDIDATES = 5
+
+#: A value of a condition, such as a pose.
+Level = bool | int | float | str
+
+
+class Candidate(TypedDict):
+    """One of the people closest to a probe, as a dict.
+
+    Attributes
+    ----------
+    label, score : object, float
+        The person, and how close they are. Higher is closer.
+    source_name : str or None
+        The name of that person's closest enrolled image, where there is one.
+    """
+
+    label: Any
+    score: float
+    source_name: str | None
+
+
+@dataclass(frozen=True)
+class Match:
+    """The answer for one probe.
+
+    Attributes
+    ----------
+    label : object
+        The best candidate's label, or None for somebody who is not enrolled.
+    score : float
+        The best candidate's score. Higher is closer.
+    candidates : list of Candidate
+        Up to five people, closest first, whether or not the first was accepted.
+    condition : dict or None
+        For TensorFaces, the condition under which the best candidate matched.
+    """
+
+    label: Any
+    score: float
+    candidates: list[Candidate]
+    condition: dict[str, Level] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Enrolled:
-    """Feature rows, the class of each, and what is known of each one's conditions."""
+    """What a matcher is fitted to: rows of features, and the class and conditions of each."""
 
     features: Array
-    #: Indices from 0, with none unused.
+    #: Class indices from 0, with none unused.
     groups: Array
-    conditions: dict[str, Array] = field(default_factory=dict)
+    conditions: dict[str, Array]
+    #: Of the prepared samples that the features describe.
+    sample_shape: Shape
 
     @property
     def n_classes(self) -> int:
@@ -29,28 +72,21 @@ class Enrolled:
 
     def subset(self, rows: Array) -> "Enrolled":
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return Enrolled(
-            self.features[rows], groups, {k: v[rows] for k, v in self.conditions.items()}
-        )
+        conditions = {name: values[rows] for name, values in self.conditions.items()}
+        return Enrolled(self.features[rows], groups, conditions, self.sample_shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """(probes, classes): how close each is, higher being closer, and which enrolled row says so.
-
-    The row is -1 where no single one does.
-    """
-
+    #: (probes, classes): the scores, higher being closer, and the enrolled row behind each, or -1.
     values: Array
     sources: Array
     #: Per probe, the condition of its best match, for the methods that model conditions.
-    conditions: list[dict[str, Any]] | None = None
+    conditions: list[dict[str, Level]] | None = None
 
     def __post_init__(self) -> None:
         if np.isnan(self.values).any():
-            raise MultilinearError(
-                "The scores overflow: these samples are far from the scale of the model's."
-            )
+            raise MultilinearError("The scores overflow: the samples' scale is not the model's.")
 
 
 class Matcher(ABC):
@@ -59,6 +95,20 @@ class Matcher(ABC):
     @abstractmethod
     def scores(self, features: Array) -> Scores: ...
 
+    def match(self, features: Array) -> Scores:
+        """`scores`, in threads and in bounded memory."""
+        parts = run_map(self.scores, np.array_split(features, -(-len(features) // 128)))
+        values, rows = np.vstack([p.values for p in parts]), np.vstack([p.sources for p in parts])
+        return Scores(values, rows, [c for part in parts for c in part.conditions or ()] or None)
+
+    def verify(self, probe: Array, n_classes: int, n_enrolled: int) -> None:
+        """Scoring one probe shows whether this takes its features and gives that many classes."""
+        try:
+            scores = self.scores(probe)
+        except ValueError as error:
+            raise FileFormatError("its matcher does not fit its samples") from error
+        require_consistent(scores.values.shape == (1, n_classes), "classes")
+
 
 def positions_in_class(groups: Array) -> Array:
     """Each row's place among the rows of its class."""
@@ -66,15 +116,6 @@ def positions_in_class(groups: Array) -> Array:
     positions = np.empty(len(order), int)
     positions[order] = np.arange(len(order)) - (sizes.cumsum() - sizes).repeat(sizes)
     return positions
-
-
-def score_in_blocks(matcher: Matcher, features: Array) -> Scores:
-    """`matcher.scores`, in threads and in bounded memory."""
-    blocks = np.array_split(features, -(-len(features) // 128))
-    parts = run_map(matcher.scores, blocks)
-    conditions = [condition for part in parts for condition in part.conditions or ()]
-    values, sources = np.vstack([p.values for p in parts]), np.vstack([p.sources for p in parts])
-    return Scores(values, sources, conditions or None)
 
 
 def best_per_class(values: Array, groups: Array) -> Scores:
@@ -86,36 +127,15 @@ def best_per_class(values: Array, groups: Array) -> Scores:
     return Scores(best, np.minimum.reduceat(rows, starts, axis=1))
 
 
-class Candidate(TypedDict):
-    label: Any
-    score: float
-    #: The name of that person's closest enrolled image, where there is one.
-    source_name: str | None
-
-
-@dataclass(frozen=True)
-class Match:
-    #: None for somebody who is not enrolled.
-    label: Any
-    #: The best candidate's. Higher is closer.
-    score: float
-    #: The closest people, best first, whether or not the best was accepted.
-    candidates: list[Candidate]
-    #: For TensorFaces, the best candidate's condition.
-    condition: dict[str, Any] | None = None
-
-
 def matches(
-    scores: Scores, accepted: Array, labels: Sequence[Any], names: Sequence[str | None]
+    scores: Scores, accepted: Array, labels: Sequence[object], names: Sequence[str | None]
 ) -> list[Match]:
     found = []
     for index, ranking in enumerate(np.argsort(-scores.values, kind="stable")[:, :CANDIDATES]):
         values, rows = scores.values[index, ranking].tolist(), scores.sources[index, ranking]
-        candidates = [
-            Candidate(
-                label=labels[person], score=value, source_name=names[row] if row >= 0 else None
-            )
-            for person, value, row in zip(ranking, values, rows, strict=True)
+        candidates: list[Candidate] = [
+            {"label": labels[i], "score": value, "source_name": names[row] if row >= 0 else None}
+            for i, value, row in zip(ranking, values, rows, strict=True)
         ]
         label = candidates[0]["label"] if accepted[index] else None
         condition = None if scores.conditions is None else scores.conditions[index]

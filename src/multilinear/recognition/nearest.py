@@ -1,11 +1,16 @@
-"""Nearest neighbour after a reduction: eigenfaces, Fisherfaces and CSA."""
+"""Nearest neighbour in a subspace: PCA's for eigenfaces, LDA's for Fisherfaces, or CSA's.
+
+With y = U'(x - mean), a probe x is at a squared distance |y - y_i|^2 + |x - mean|^2 - |y|^2 from
+enrolled image i. The last two terms are its distance from the subspace: they change no ranking,
+but they give a stranger away. Fisherfaces leave them out, as LDA's U is not orthonormal.
+"""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from multilinear.engine.arrays import DOUBLE, Array, Shape
+from multilinear.engine.arrays import DOUBLE, Array
 from multilinear.engine.sources.source import Source
 from multilinear.errors import require_consistent
 from multilinear.recognition.match import Enrolled, Matcher, Scores, best_per_class
@@ -28,41 +33,39 @@ class NearestMatcher(Matcher, Generic[Model]):
     coordinates: Array
 
     def __post_init__(self) -> None:
-        require_consistent(self.groups.dtype.kind == "i" and self.reducer.mean is not None)
-        require_consistent(self.coordinates.shape == (*self.groups.shape, self.reducer.n_features))
+        require_consistent(self.reducer.mean is not None, "reducer")
+        require_consistent(self.groups.dtype.kind == "i", "groups")
+        shape = (*self.groups.shape, self.reducer.n_features)
+        require_consistent(self.coordinates.shape == shape, "coordinates")
 
     def scores(self, features: Array) -> Scores:
         samples = features.reshape(-1, *self.reducer.sample_shape)
         found = self.reducer.transform(Source(samples)).astype(DOUBLE)
-        if isinstance(self.reducer, LDAModel):
-            lengths = np.vecdot(found, found)
-        else:
-            # The whole centred length adds the probe's distance from the subspace. That changes
-            # no ranking, and it is what gives a stranger away.
-            centred = (samples - self.reducer.mean).reshape(len(samples), -1)
-            lengths = np.vecdot(centred, centred)
-        known = self.coordinates.astype(DOUBLE)
-        squares = lengths[:, None] - 2 * found @ known.T + np.vecdot(known, known)
+        is_fisher, known = isinstance(self.reducer, LDAModel), self.coordinates.astype(DOUBLE)
+        whole = found if is_fisher else (samples - self.reducer.mean).reshape(len(samples), -1)
+        squares = np.vecdot(whole, whole)[:, None] - 2 * found @ known.T + np.vecdot(known, known)
         return best_per_class(-np.sqrt(squares.clip(0)), self.groups)
 
 
-def _nearest(reducer: Model, source: Source, enrolled: Enrolled) -> NearestMatcher[Model]:
-    return NearestMatcher(reducer, enrolled.groups, reducer.transform(source))
+Eigenfaces, Fisherfaces = NearestMatcher[PCAModel], NearestMatcher[LDAModel]
+CSAFaces = NearestMatcher[CSAModel]
 
 
-def fit_eigenfaces(enrolled: Enrolled, _: Shape) -> NearestMatcher[PCAModel]:
+def fit_eigenfaces(enrolled: Enrolled) -> NearestMatcher[PCAModel]:
     source = Source(enrolled.features)
     count = max(1, min(source.shape[0] - 1, source.shape[1], MOST_EIGENFACES))
-    return _nearest(fit_pca(source, n_components=count), source, enrolled)
+    pca = fit_pca(source, n_components=count)
+    return NearestMatcher(pca, enrolled.groups, pca.transform(source))
 
 
-def fit_fisherfaces(enrolled: Enrolled, _: Shape) -> NearestMatcher[LDAModel]:
-    source = Source(enrolled.features)
-    return _nearest(fit_lda(source, enrolled.groups), source, enrolled)
+def fit_fisherfaces(enrolled: Enrolled) -> NearestMatcher[LDAModel]:
+    lda = fit_lda(source := Source(enrolled.features), enrolled.groups)
+    return NearestMatcher(lda, enrolled.groups, lda.transform(source))
 
 
-def fit_csa_matcher(enrolled: Enrolled, sample_shape: Shape) -> NearestMatcher[CSAModel]:
-    source = Source(enrolled.features.reshape(-1, *sample_shape))
-    rank = CSA_RANK if len(sample_shape) == 2 else CSA_RANK**2
-    ranks = [min(length, rank) for length in sample_shape]
-    return _nearest(fit_csa(source, ranks=ranks, center=True, tol=1e-3), source, enrolled)
+def fit_csa_faces(enrolled: Enrolled) -> NearestMatcher[CSAModel]:
+    source = Source(enrolled.features.reshape(-1, *enrolled.sample_shape))
+    rank = CSA_RANK if len(enrolled.sample_shape) == 2 else CSA_RANK**2
+    ranks = [min(length, rank) for length in enrolled.sample_shape]
+    csa = fit_csa(source, ranks=ranks, center=True, tol=1e-3)
+    return NearestMatcher(csa, enrolled.groups, csa.transform(source))

@@ -1,82 +1,81 @@
-"""The recognition methods by name."""
+"""Recognition as four steps, and each method as its choice for each of them.
 
-from collections.abc import Callable
+Samples are prepared (made small and grey), described (as features) and matched (scored against
+each class). A threshold, calibrated at enrolment, then accepts or refuses the best score.
+`Gallery.identify` takes probes through the steps, and `fit_gallery` fits the last two.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from math import prod
-from typing import Any
-
-import numpy as np
+from typing import Literal
 
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
-from multilinear.recognition import nearest
-from multilinear.recognition.classifiers import GRADIENT_AREA
+from multilinear.recognition import nearest, subspace, whitened
 from multilinear.recognition.describe import face_features, gradient_features, in_blocks
 from multilinear.recognition.match import Enrolled, Matcher
-from multilinear.recognition.prepare import at_most, require_room, scaled_to, working_samples
-from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
+from multilinear.recognition.prepare import GRADIENT_AREA, at_most, in_batches, scaled_to
 from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
-from multilinear.recognition.whitened import WhitenedMatcher, fit_whitened_matcher
-from multilinear.subspaces.csa import CSAModel
-from multilinear.subspaces.lda import LDAModel
-from multilinear.subspaces.pca import PCAModel
 from multilinear.subspaces.scale import is_image
 
 #: Images keep their size, unless they are larger than any method can profit from.
 _OWN_SIZE = partial(at_most, area=128 * 128)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Method:
-    matcher: Any
-    #: Called with the enrolled features and the shape of a working sample.
-    fit: Callable[[Enrolled, Shape], Matcher]
-    #: The working size for images of a shape.
+    #: Prepare: the (rows, columns) that images of a shape are brought to.
     size: Callable[[Shape], tuple[int, int]] = _OWN_SIZE
-    #: What is matched, for images; by default, and for other samples, the values themselves.
-    describe: Callable[[Array], Array] | None = None
-    #: Whether scores are cosines, rather than negated distances.
+    #: Describe: the features of images. With None, and for other samples, their values are used.
+    features: Callable[[Array], Array] | None = None
+    #: Match: the fit, and the type that it returns, by which a file is read.
+    fit: Callable[[Enrolled], Matcher]
+    matcher: type[Matcher]
+    #: Calibrate: whether scores are cosines, rather than negated distances.
     cosine: bool = False
+    #: Where multiplying a sample by a constant leaves its scores as they are.
+    scale_invariant: Literal["never", "on images", "always"] = "never"
+    uses_conditions: bool = False
+    min_people: int = 1
 
     def size_for(self, sample_shape: Shape) -> tuple[int, int] | None:
         return self.size(sample_shape) if is_image(sample_shape) else None
 
-    def samples(self, source: Source) -> Array:
-        """All the working samples, which a gallery holds."""
-        size = self.size_for(source.shape[1:])
-        require_room(source.shape[0], prod(size or source.shape[1:]))
-        return working_samples(source, size)
+    def prepare(self, source: Source) -> Iterator[Array]:
+        return in_batches(source, self.size_for(source.shape[1:]))
 
-    def features(self, samples: Array) -> Array:
-        if self.describe is None or samples.ndim == 2:
-            return np.reshape(samples, (len(samples), -1))
-        return in_blocks(self.describe, samples)
+    def describe(self, samples: Array) -> Array:
+        if self.features is None or samples.ndim == 2:
+            return samples.reshape(len(samples), -1)
+        return in_blocks(self.features, samples)
 
 
 METHODS = {
     "auto": Method(
-        WhitenedMatcher,
-        fit_whitened_matcher,
-        partial(scaled_to, area=64 * 64, multiple=4),
-        face_features,
+        size=partial(scaled_to, area=64 * 64, multiple=4),
+        features=face_features,
+        fit=whitened.fit_whitened_matcher,
+        matcher=whitened.WhitenedMatcher,
         cosine=True,
+        scale_invariant="on images",
     ),
-    "tensorfaces": Method(TensorFacesMatcher, lambda enrolled, _: fit_tensorfaces(enrolled)),
-    "eigenfaces": Method(nearest.NearestMatcher[PCAModel], nearest.fit_eigenfaces),
-    "fisherfaces": Method(nearest.NearestMatcher[LDAModel], nearest.fit_fisherfaces),
-    "csa": Method(nearest.NearestMatcher[CSAModel], nearest.fit_csa_matcher),
+    "tensorfaces": Method(fit=fit_tensorfaces, matcher=TensorFacesMatcher, uses_conditions=True),
+    "eigenfaces": Method(fit=nearest.fit_eigenfaces, matcher=nearest.Eigenfaces),
+    "fisherfaces": Method(fit=nearest.fit_fisherfaces, matcher=nearest.Fisherfaces, min_people=2),
+    "csa": Method(fit=nearest.fit_csa_faces, matcher=nearest.CSAFaces),
     "subspace": Method(
-        SubspaceMatcher,
-        lambda enrolled, _: fit_subspaces(Source(enrolled.features), enrolled.groups),
-        partial(at_most, area=GRADIENT_AREA),
-        gradient_features,
+        size=partial(at_most, area=GRADIENT_AREA),
+        features=gradient_features,
+        fit=lambda enrolled: subspace.fit_subspaces(Source(enrolled.features), enrolled.groups),
+        matcher=subspace.SubspaceMatcher,
+        scale_invariant="always",
     ),
 }
 
 
 def method_named(name: str) -> Method:
     if name not in METHODS:
-        raise MultilinearError(f"method must be one of {', '.join(METHODS)}, not {name!r}.")
+        raise MultilinearError(f"`method` must be one of {', '.join(METHODS)}, not {name!r}.")
     return METHODS[name]

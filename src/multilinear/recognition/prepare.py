@@ -1,4 +1,4 @@
-"""Bring samples to the small grey form that a method works on and a gallery stores."""
+"""The step "prepare": samples in the small grey form that methods use and galleries store."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +16,8 @@ from multilinear.engine.survey import survey
 
 #: Probes are described and scored at most this many at a time.
 PROBES_AT_ONCE = 2048
+#: Gradients are taken on a grid of at most this many pixels.
+GRADIENT_AREA = 36 * 36
 
 
 def scaled_to(sample_shape: Shape, area: int, multiple: int = 1) -> tuple[int, int]:
@@ -32,7 +34,7 @@ def at_most(sample_shape: Shape, area: int) -> tuple[int, int]:
 
 def require_room(count: int, elements: int) -> None:
     """A recogniser holds what it enrols, and several times as much while it is fitted."""
-    remedy = "Enrol fewer images of each person, or make them smaller with --size."
+    remedy = "Enrol fewer images of each person, or make them smaller with `size`."
     require_memory(24 * count * elements, f"Enrolling {count:,} samples", remedy)
 
 
@@ -44,7 +46,7 @@ def working_samples(source: Source, size: tuple[int, int] | None) -> Array:
 
 
 def working_form(data: Data, size: tuple[int, int] | None) -> Mapped:
-    """`working_samples`, still to be computed."""
+    """`working_samples`, lazily: a block is computed when it is read."""
     shape, factors = data.shape, {}
     if size is not None:
         factors = {a: resize_matrix(shape[a], n) for a, n in enumerate(size, 1) if n != shape[a]}
@@ -71,6 +73,4 @@ def roughness(images: Array) -> Array:
     steps = sum(np.square(np.diff(images, axis=a)).sum(axis=(1, 2), dtype=float) for a in (1, 2))
     # Resizing leaves rounding ripples on a constant image.
     varied = variance > 1e-10 * np.square(images.mean(axis=(1, 2), dtype=float))
-    return np.asarray(
-        np.divide(steps / images[0].size / 2, variance, np.zeros(len(images)), where=varied)
-    )
+    return np.where(varied, steps / images[0].size / 2 / np.where(varied, variance, 1), 0.0)

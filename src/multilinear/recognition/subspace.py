@@ -1,4 +1,7 @@
-"""One subspace per class; a sample goes to the class that leaves the least of it unexplained."""
+"""One subspace per class: U_c holds the leading singular vectors of the samples of class c.
+
+A sample x goes to the class with the least relative residual, |x - U_c U_c' x| / |x|.
+"""
 
 from dataclasses import dataclass
 from math import prod
@@ -13,7 +16,7 @@ from multilinear.engine.ranks import RankRequest
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import SUBSPACE, Keep, leading
 from multilinear.engine.survey import survey
-from multilinear.engine.threads import own_cores, run_all
+from multilinear.engine.threads import run_all
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import require_consistent
 from multilinear.recognition.match import Matcher, Scores, positions_in_class
@@ -31,7 +34,7 @@ class SubspaceMatcher(Matcher):
     bases: Array
 
     def __post_init__(self) -> None:
-        require_consistent(self.bases.ndim == 3)
+        require_consistent(self.bases.ndim == 3, "bases")
 
     def explained(self, features: Array) -> Array:
         """(probes, classes, rank): each direction's share of the probe's energy."""
@@ -49,9 +52,8 @@ def fit_subspaces(
     source: Source, groups: Array, rank: int | None = None, image_ranks: RankRequest | None = None
 ) -> SubspaceMatcher:
     """With `image_ranks`, each class's samples are first reduced mode by mode."""
-    with own_cores():
-        data = survey(source).data
-        return _fit(data, groups, rank or _best_rank(data, groups, image_ranks), image_ranks)
+    data = survey(source).data
+    return _fit(data, groups, rank or _best_rank(data, groups, image_ranks), image_ranks)
 
 
 def _fit(data: Data, groups: Array, rank: int, image_ranks: RankRequest | None) -> SubspaceMatcher:
@@ -75,10 +77,10 @@ def _basis(data: Data, rank: int, image_ranks: RankRequest | None) -> Array:
         found = leading(matrix, Keep(min(rank, matrix.width, matrix.height)), SUBSPACE)
         return found.vectors[:, found.values > 1e-12 * found.values[0]]
     csa = fit_csa(data.source, ranks=image_ranks, tol=1e-3)
-    small = _basis(Data(csa.features(data.source).kept(), data.dtype), rank, None)
-    if not small.size:
+    reduced = _basis(Data(csa.features(data.source).kept(), data.dtype), rank, None)
+    if not reduced.size:
         return np.empty((prod(data.shape[1:]), 0))
-    images = csa.decoder(data.dtype, HOST)(small.T)
+    images = csa.decoder(data.dtype, HOST)(reduced.T)
     return eigen.fix_signs(images.reshape(len(images), -1).T.copy())
 
 
@@ -96,5 +98,5 @@ def _best_rank(data: Data, groups: Array, image_ranks: RankRequest | None) -> in
             errors += (np.concatenate(guesses) != groups[held, None]).sum(axis=0)
     reach = largest // 12
     smoothed = np.convolve(np.pad(errors, reach, "edge"), np.ones(2 * reach + 1), "valid")
-    # Of equals the largest, since the final bases see more samples than the folds did.
+    # A tie goes to the largest rank, since the final bases see more samples than the folds did.
     return largest - int(smoothed[::-1].argmin())

@@ -1,4 +1,9 @@
-"""TensorFaces (Vasilescu and Terzopoulos, 2002): a person is one vector, in any condition."""
+"""TensorFaces (Vasilescu and Terzopoulos, 2002): a person is one vector, in any condition.
+
+The HOSVD of the grid of images is D = Z x U_pixels x U_conditions... x U_people. Without its last
+factor it gives a basis B_c for each condition c, and person p's image there is B_c u_p. A probe x
+goes to the c and p with the least |pinv(B_c) x - u_p|.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,18 +19,16 @@ from multilinear.engine.ranks import RankRequest, check_ranks
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep, leading
 from multilinear.engine.survey import survey
-from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.images.listing import natural_key
-from multilinear.recognition.match import Enrolled, Matcher, Scores, positions_in_class
+from multilinear.recognition.match import Enrolled, Level, Matcher, Scores, positions_in_class
 
-Level = bool | int | float | str
 #: The factor that stands in when none is named: each person's images, in order.
 POSITION = "image"
-#: More conditions than this are a mere count of images, not worth the minutes that a model takes.
+#: With more conditions than this, filling empty cells by regression would take minutes.
 MOST_CONDITIONS_MODELLED = 400
-#: In mean eigenvalues.
+#: The ridges that this regression tries, as multiples of the mean eigenvalue.
 RIDGES = np.logspace(-4, 0, 5)
 
 
@@ -40,15 +43,15 @@ class Factor:
 
 @dataclass(frozen=True, eq=False)
 class TensorFacesMatcher(Matcher):
-    """The HOSVD of pixels x conditions... x people, and what makes a query a few products."""
+    """The HOSVD of pixels x conditions... x people, and the pseudo-inverses for probes."""
 
     factors: tuple[Factor, ...]
     core: Array
     #: For the pixels, each factor, and the people.
     bases: tuple[Array, ...]
-    #: (conditions, person rank, pixel rank): solves each condition's least-squares problem.
+    #: (conditions, person rank, pixel rank): pinv(B_c), in the basis of the pixels.
     solvers: Array
-    #: (conditions, people): the squared length of the part of a person that a condition can see.
+    #: (conditions, people): |pinv(B_c) B_c u_p|^2, the part of u_p that B_c does not lose.
     visible: Array
     #: (conditions, people): the enrolled row in each cell, or -1.
     rows: Array
@@ -56,38 +59,38 @@ class TensorFacesMatcher(Matcher):
     span: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
-        require_consistent(len(self.bases) == len(self.factors) + 2)
-        require_consistent(all(basis.ndim == 2 and basis.size > 0 for basis in self.bases))
-        require_consistent(self.core.shape == tuple(basis.shape[-1] for basis in self.bases))
-        for factor, basis in zip(self.factors, self.bases[1:-1], strict=True):
-            require_consistent(len(factor.levels) == len(basis))
-            require_consistent(all(len(level) == len(factor.fields) for level in factor.levels))
-        require_consistent(self.rows.dtype.kind == "i" and self.core.dtype.kind == "f")
-        shape = grid_shape(self.factors, len(self.bases[-1]), flat=True)
-        require_consistent(self.visible.shape == self.rows.shape == shape)
-        require_consistent(self.solvers.shape == (shape[0], self.core.shape[-1], len(self.core)))
+        bases, core = self.bases, self.core
+        require_consistent(len(bases) == len(self.factors) + 2, "factors")
+        require_consistent(all(basis.ndim == 2 and basis.size > 0 for basis in bases), "bases")
+        ranks = tuple(basis.shape[1] for basis in bases)
+        require_consistent(core.dtype.kind == "f" and core.shape == ranks, "core")
+        for factor, basis in zip(self.factors, bases[1:-1], strict=True):
+            widths = [len(level) for level in factor.levels]
+            require_consistent(widths == [len(factor.fields)] * len(basis), "levels")
+        cells = (prod(map(len, bases[1:-1])), len(bases[-1]))
+        require_consistent(self.rows.dtype.kind == "i" and self.rows.shape == cells, "rows")
+        require_consistent(self.visible.shape == cells, "visible")
+        require_consistent(self.solvers.shape == (cells[0], ranks[-1], ranks[0]), "solvers")
 
-    def distances(self, features: Array) -> tuple[Array, Array]:
-        """(probes, people): the least distance over the conditions, and that condition."""
+    def verify(self, probe: Array, n_classes: int, n_enrolled: int) -> None:
+        require_consistent(self.rows.max() < n_enrolled, "names")
+        super().verify(probe, n_classes, n_enrolled)
+
+    def scores(self, features: Array) -> Scores:
+        """Minus each person's least distance over the conditions."""
         reduced, people = features.astype(DOUBLE) @ self.bases[0], self.bases[-1]
         least = np.full((len(features), len(people)), np.inf)
         conditions = np.zeros(least.shape, int)
         for condition, solver in enumerate(self.solvers):
-            found = reduced @ solver.T
-            squares = (
-                np.vecdot(found, found)[:, None] - 2 * found @ people.T + self.visible[condition]
-            )
+            u = reduced @ solver.T
+            squares = np.vecdot(u, u)[:, None] - 2 * u @ people.T + self.visible[condition]
             conditions[squares < least] = condition
             np.minimum(least, squares, out=least)
-        return np.sqrt(least.clip(0)), conditions
-
-    def scores(self, features: Array) -> Scores:
-        distances, conditions = self.distances(features)
+        distances, rows = np.sqrt(least.clip(0)), self.rows[conditions, np.arange(len(people))]
         best = conditions[np.arange(len(features)), distances.argmin(axis=1)]
-        rows = self.rows[conditions, np.arange(distances.shape[1])]
-        return Scores(-distances, rows, [self.condition(index) for index in best])
+        return Scores(-distances, rows, [self._condition(index) for index in best])
 
-    def condition(self, index: int) -> dict[str, Level]:
+    def _condition(self, index: int) -> dict[str, Level]:
         """The fields' values in a flat condition index."""
         places = np.unravel_index(index, [len(factor.levels) for factor in self.factors])
         return {
@@ -108,39 +111,35 @@ class TensorFacesMatcher(Matcher):
         image: Array = self.bases[0] @ kernels.contract(self.core, picks).ravel()
         return image.clip(*self.span) if self.span else image
 
+    def mean_image(self) -> Array:
+        means = {axis: basis.mean(axis=0)[:, None] for axis, basis in enumerate(self.bases[1:], 1)}
+        return np.asarray(self.bases[0] @ kernels.contract(self.core, means).ravel())
+
 
 def fit_tensorfaces(enrolled: Enrolled, ranks: RankRequest | None = None) -> TensorFacesMatcher:
     """`ranks` is for the pixels, each factor and the people; None keeps a mode's thin rank."""
-    factors, cells = factors_of(enrolled)
-    shape, pixels = grid_shape(factors, enrolled.n_classes), enrolled.features.shape[1]
-    asked = {} if ranks is None else check_ranks(ranks, (pixels, *shape))
-    with own_cores():
-        # The images span at most as many dimensions as there are of them: work in those.
-        images = survey(Source(enrolled.features)).data.in_double()
-        span = leading(Unfolding(images, (1,)), Keep(lose_share=1e-20)).vectors
-        grid = arranged(images.project({1: span}), cells, enrolled.groups, shape)
-        thin = thin_ranks(grid.shape)
-        keeps = {axis: Keep(min(rank, asked.get(axis, rank))) for axis, rank in thin.items()}
-        found = classic(Data(Source(grid), DOUBLE), keeps)
-    bases = [found.factors[axis] for axis in thin]
-    by_condition = kernels.contract(found.core, {a: bases[a].T for a in range(1, len(shape))})
-    by_condition = by_condition.reshape(len(found.core), -1, found.core.shape[-1]).swapaxes(0, 1)
-    solvers = np.linalg.pinv(by_condition, rtol=1e-8)
-    visible = np.stack(
-        [
-            np.square(solver @ (images_of @ bases[-1].T)).sum(axis=0)
-            for solver, images_of in zip(solvers, by_condition, strict=True)
-        ]
-    )
+    factors, cells = _factors_of(enrolled)
+    shape = (*(len(factor.levels) for factor in factors), enrolled.n_classes)
+    asked = {} if ranks is None else check_ranks(ranks, (enrolled.features.shape[1], *shape))
+    # The images span at most as many dimensions as there are of them: work in those.
+    images = survey(Source(enrolled.features)).data.in_double()
+    span = leading(Unfolding(images, (1,)), Keep(lose_share=1e-20)).vectors
+    grid = _grid(images.project({1: span}), cells, enrolled.groups, shape)
+    keeps = {a: Keep(min(rank, asked.get(a, rank))) for a, rank in thin_ranks(grid.shape).items()}
+    hosvd = classic(Data(Source(grid), DOUBLE), keeps)
+    core, (pixels, *bases, people) = hosvd.core, [hosvd.factors[axis] for axis in keeps]
+    b = kernels.contract(core, {axis: basis.T for axis, basis in enumerate(bases, 1)})
+    b = b.reshape(len(core), -1, core.shape[-1]).swapaxes(0, 1)
+    solvers = np.linalg.pinv(b, rtol=1e-8)
+    visible = np.stack([np.square(solvers[c] @ (b[c] @ people.T)).sum(0) for c in range(len(b))])
     rows = np.full(visible.shape, -1)
     rows[cells, enrolled.groups] = np.arange(len(cells))
     extremes = float(enrolled.features.min()), float(enrolled.features.max())
-    return TensorFacesMatcher(
-        factors, found.core, (span @ bases[0], *bases[1:]), solvers, visible, rows, extremes
-    )
+    all_bases = (span @ pixels, *bases, people)
+    return TensorFacesMatcher(factors, core, all_bases, solvers, visible, rows, extremes)
 
 
-def factors_of(enrolled: Enrolled) -> tuple[tuple[Factor, ...], Array]:
+def _factors_of(enrolled: Enrolled) -> tuple[tuple[Factor, ...], Array]:
     """The factors, and each row's cell among their flattened combinations."""
     columns = {name: np.asarray(values).tolist() for name, values in enrolled.conditions.items()}
     if not columns:
@@ -155,13 +154,10 @@ def factors_of(enrolled: Enrolled) -> tuple[tuple[Factor, ...], Array]:
         index = {level: position for position, level in enumerate(levels)}
         cells = cells * len(levels) + [index[value] for value in values]
         factors.append(Factor(fields, tuple(levels)))
-    if (
-        len(cells)
-        < 0.1 * grid_shape(tuple(factors), enrolled.n_classes, flat=True)[0] * enrolled.n_classes
-    ):
+    if len(cells) < 0.1 * prod(len(factor.levels) for factor in factors) * enrolled.n_classes:
         raise MultilinearError(
             f"People share too few values of {', '.join(columns)} for these to be conditions. "
-            "Leave such fields unnamed in the pattern, as {}."
+            "Leave such fields unnamed in `pattern`, as {}."
         )
     return tuple(factors), cells
 
@@ -170,12 +166,7 @@ def _sort_key(value: Level) -> object:
     return natural_key(value) if isinstance(value, str) else value
 
 
-def grid_shape(factors: tuple[Factor, ...], people: int, *, flat: bool = False) -> Shape:
-    lengths = [len(factor.levels) for factor in factors]
-    return (prod(lengths), people) if flat else (*lengths, people)
-
-
-def arranged(rows: Array, cells: Array, groups: Array, shape: Shape) -> Array:
+def _grid(rows: Array, cells: Array, groups: Array, shape: Shape) -> Array:
     """(elements, *shape): the mean of the rows in each cell, with empty cells filled in."""
     places = cells * shape[-1] + groups
     counts = np.bincount(places, minlength=prod(shape))
@@ -188,7 +179,7 @@ def arranged(rows: Array, cells: Array, groups: Array, shape: Shape) -> Array:
 
 
 def _completed(grid: Array, present: Array) -> Array:
-    """Fill (elements, conditions, people): roughly at first, and then by regression."""
+    """Fill (elements, conditions, people) with additive effects, and refine by regression."""
     effect: Array = np.zeros((*grid.shape[:-1], 1))
     for _ in range(3):
         person = ((grid - effect) * present).sum(1, keepdims=True) / present.sum(axis=0)

@@ -1,8 +1,9 @@
-"""The default matcher: cosines, once the ways in which one person varies are scaled down.
+"""The default matcher: cosines, after whitening the variation within people.
 
-LDA's directions span the whitened class means, so these cosines rank people as LDA does. But the
-probe's length is taken in the whole space. A few people have only a few discriminants, and what
-makes a stranger strange lies outside them.
+With W the inverse of the within-class scatter plus a ridge, a centred probe x scores
+x'W m / sqrt(x'W x m'W m) against a centred class mean m. That ranks people as LDA does, but the
+probe's length is taken in the whole space, since a stranger differs mostly outside the few
+discriminants. Up to a factor, W = I - V diag(removed) V', for the principal directions V.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from multilinear.engine import kernels
-from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.arrays import Array
 from multilinear.engine.data import Data
 from multilinear.engine.moments import weighted, within_classes
 from multilinear.engine.sources.source import Source
@@ -29,19 +30,20 @@ PIXEL_WEIGHT, LIGHTING_TOLERANCE = 0.5, 0.04
 
 @dataclass(frozen=True, eq=False)
 class Whitened:
-    """One kind of feature."""
+    """The whitening of one kind of feature, and the class means under it."""
 
     mean: Array
     #: The principal directions of variation within people, and the share of each that is removed.
     directions: Array
     removed: Array
-    #: (features, classes): the product with a centred probe is its whitened length times a cosine.
+    #: (features, classes): W m / sqrt(m'W m).
     prototypes: Array
 
     def __post_init__(self) -> None:
-        require_consistent(self.mean.ndim == self.removed.ndim == 1 and self.mean.size > 0)
-        require_consistent(self.directions.shape == (*self.mean.shape, *self.removed.shape))
-        require_consistent(self.prototypes.shape[:-1] == self.mean.shape)
+        mean, removed = self.mean, self.removed
+        require_consistent(mean.ndim == removed.ndim == 1 and mean.size > 0, "mean")
+        require_consistent(self.directions.shape == (*mean.shape, *removed.shape), "directions")
+        require_consistent(self.prototypes.shape[:-1] == mean.shape, "prototypes")
 
     def cosines(self, features: Array) -> tuple[Array, Array]:
         """(probes, classes), and the probes' coordinates along the directions."""
@@ -63,28 +65,26 @@ def fit_whitened(features: Array, groups: Array, ridge: float, leak: float) -> W
     counts = np.bincount(groups)
     # One person alone has nobody to be centred against.
     mean = counts @ means / len(groups) if len(counts) > 1 else np.zeros(means.shape[1])
-    apart = means - mean
-    varied = Data(data.source, data.dtype, means - leak * apart * (len(counts) > 1), groups)
-    span = min(features.shape)
-    keep = Keep(MOST_DIRECTIONS) if span > MOST_DIRECTIONS else Keep(lose_share=1e-5)
-    found = leading(Unfolding(varied, (1,)), keep, ROUGH)
-    between = kernels.sum_of_squares(weighted(apart, counts))
-    floor = ridge * (found.energy + 0.05 * between) / span or 1.0
+    offsets = means - mean
+    within = Data(data.source, data.dtype, means - leak * offsets * (len(counts) > 1), groups)
+    rank = min(features.shape)
+    keep = Keep(MOST_DIRECTIONS) if rank > MOST_DIRECTIONS else Keep(lose_share=1e-5)
+    found = leading(Unfolding(within, (1,)), keep, ROUGH)
+    between = kernels.sum_of_squares(weighted(offsets, counts))
+    floor = ridge * (found.energy + 0.05 * between) / rank or 1.0
     # Directions that were not found vary about as much as the last one that was.
-    rest = found.values[-1] if span > MOST_DIRECTIONS else 0.0
+    rest = found.values[-1] if rank > MOST_DIRECTIONS else 0.0
     removed = 1 - (floor + rest) / (floor + found.values)
-    directions, apart = found.vectors.astype(data.dtype), apart.astype(data.dtype)
-    prototypes = apart - (apart @ directions * removed.astype(data.dtype)) @ directions.T
-    lengths = np.sqrt(np.vecdot(prototypes, apart).clip(0))
+    directions, offsets = found.vectors.astype(data.dtype), offsets.astype(data.dtype)
+    prototypes = offsets - (offsets @ directions * removed.astype(data.dtype)) @ directions.T
+    lengths = np.sqrt(np.vecdot(prototypes, offsets).clip(0))
     prototypes /= np.where(lengths > 0, lengths, 1)[:, None]
-    return Whitened(
-        mean.astype(data.dtype), directions, removed, np.ascontiguousarray(prototypes.T)
-    )
+    return Whitened(mean.astype(data.dtype), directions, removed, prototypes.T.copy())
 
 
 @dataclass(frozen=True, eq=False)
 class WhitenedMatcher(Matcher):
-    """Gabor texture decides; under familiar light, the pixels may overrule it."""
+    """Cosines of the Gabor texture, less a penalty from the pixels where the light is familiar."""
 
     main: Whitened
     #: Each enrolled row's class, and its coordinates along the main directions.
@@ -95,18 +95,17 @@ class WhitenedMatcher(Matcher):
     lighting: Array | None = None
 
     def __post_init__(self) -> None:
-        require_consistent(self.groups.dtype.kind == "i")
-        require_consistent(self.coordinates.shape == (*self.groups.shape, len(self.main.removed)))
-        require_consistent(self.lighting is None or self.lighting.shape[:-1] == self.groups.shape)
+        rows, rank = self.groups.shape, len(self.main.removed)
+        require_consistent(self.groups.dtype.kind == "i", "groups")
+        require_consistent(self.coordinates.shape == (*rows, rank), "coordinates")
+        require_consistent(self.lighting is None or self.lighting.shape[:-1] == rows, "lighting")
 
     def scores(self, features: Array) -> Scores:
         width = len(self.main.mean)
         values, along = self.main.cosines(features[:, :width])
         if self.pixels is not None and self.lighting is not None:
             rows, quantiles = np.split(features[:, width:], [len(self.pixels.mean)], axis=1)
-            gaps = np.array(
-                [np.abs(self.lighting - probe).mean(axis=1).min() for probe in quantiles]
-            )
+            gaps = np.array([np.abs(self.lighting - q).mean(axis=1).min() for q in quantiles])
             weights = PIXEL_WEIGHT * np.exp(-np.square(gaps / LIGHTING_TOLERANCE))
             # Only as a penalty: strangers often look alike in so coarse a feature.
             cosines = self.pixels.cosines(rows)[0]
@@ -115,12 +114,11 @@ class WhitenedMatcher(Matcher):
         return Scores(values, best_per_class(closeness, self.groups).sources)
 
 
-def fit_whitened_matcher(enrolled: Enrolled, sample_shape: Shape) -> WhitenedMatcher:
+def fit_whitened_matcher(enrolled: Enrolled) -> WhitenedMatcher:
     features, groups, pixels, lighting = enrolled.features, enrolled.groups, None, None
-    if len(sample_shape) == 2:
-        features, rows, lighting = np.split(
-            features, np.cumsum(face_feature_widths(sample_shape)), 1
-        )
+    if len(enrolled.sample_shape) == 2:
+        ends = np.cumsum(face_feature_widths(enrolled.sample_shape))
+        features, rows, lighting = np.split(features, ends, axis=1)
         pixels, lighting = fit_whitened(rows, groups, ridge=1.0, leak=0.0), lighting.copy()
     main = fit_whitened(features, groups, ridge=0.1, leak=0.1)
     coordinates = Data(Source(features), main.mean.dtype, main.mean).project({1: main.directions})

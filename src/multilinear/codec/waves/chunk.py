@@ -1,10 +1,11 @@
-"""A chunk: one block of data as whole numbers, and those as bytes."""
+"""One block as a quantised Tucker decomposition, and that as bytes."""
 
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
+from multilinear.codec.layers import Layout
 from multilinear.codec.waves.entropy import Decoder, Encoder
 from multilinear.codec.waves.quantiser import Levels
 from multilinear.codec.waves.transform import Basis, Tiling
@@ -14,11 +15,12 @@ from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
 
+#: Elementwise steps go in blocks that stay in cache.
+IN_CACHE = Blocking(size=1 << 17)
+
 
 @dataclass(frozen=True)
-class Layout:
-    """All that a decoder needs besides the coded integers."""
-
+class WavesLayout(Layout):
     tiling: Tiling
     #: The transformed axes of the tiled block.
     modes: tuple[int, ...]
@@ -31,46 +33,44 @@ class Layout:
     double: bool
 
     @property
-    def dtype(self) -> DType:
-        return DOUBLE if self.double else SINGLE
-
-    @property
     def coding_order(self) -> list[int]:
         """The two longest transformed axes, which carry the waves, and then the others."""
         waves = wave_axes(self.core_shape, self.modes)
         return [*waves, *(axis for axis in range(len(self.core_shape)) if axis not in waves)]
 
-    def fits(self, shape: Shape) -> bool:
-        tiling = self.tiling
-        if not (
-            0 < tiling.side <= 64
-            and list(tiling.axes) == sorted(set(tiling.axes) & set(range(len(shape))))
-        ):
+    def is_valid(self, shape: Shape, dtype: DType) -> bool:
+        if not (0 < self.tiling.side <= 64 and _are_axes(self.tiling.axes, shape)):
             return False
-        tiled = tiling.shape(shape)
+        tiled, largest = self.tiling.shape(shape), 1e100 if self.double else 1e18
         return (
             len(tiled) == len(self.core_shape)
             and prod(tiled) <= 4 * prod(shape)
-            and list(self.modes) == sorted(set(self.modes) & set(range(len(tiled))))
+            and _are_axes(self.modes, tiled)
             and all(
                 0 < rank <= length if axis in self.modes else rank == length
                 for axis, (rank, length) in enumerate(zip(self.core_shape, tiled, strict=True))
             )
             and self.basis_elements(shape) <= 8 * prod(shape) + 10**7
+            # No coded integers may overflow on their way to `dtype`.
+            and (self.double or kernels.working_dtype(dtype) == SINGLE)
+            and max(map(abs, (self.levels.step, self.offset, self.mean_step or 0))) < largest
+            and max(abs(self.levels.one), abs(self.levels.bias)) < 1e6
         )
+
+    def decoding_bytes(self, shape: Shape) -> tuple[int, int]:
+        """For the block itself, and for making its bases orthonormal."""
+        return (36 if self.double else 18) * prod(shape), 32 * self.basis_elements(shape)
+
+    def decode(self, content: bytes, shape: Shape, dtype: DType, base: Array | None) -> Array:
+        return Chunk.from_bytes(content, self, shape).to_array(shape, dtype, base)
 
     def basis_elements(self, shape: Shape) -> int:
         tiled = self.tiling.shape(shape)
         return sum(tiled[axis] * self.core_shape[axis] for axis in self.modes)
 
-    def restores(self, dtype: DType) -> bool:
-        """Whether any coded integers give values of `dtype` without an overflow on the way."""
-        levels, largest = self.levels, 1e100 if self.double else 1e18
-        return (
-            (self.double or kernels.working_dtype(dtype) == SINGLE)
-            and max(map(abs, (levels.step, self.offset, self.mean_step or 0))) < largest
-            and max(abs(levels.one), abs(levels.bias)) < 1e6
-        )
+
+def _are_axes(axes: tuple[int, ...], shape: Shape) -> bool:
+    return list(axes) == sorted(set(axes) & set(range(len(shape))))
 
 
 def wave_axes(core_shape: Shape, modes: tuple[int, ...]) -> tuple[int, ...]:
@@ -79,7 +79,7 @@ def wave_axes(core_shape: Shape, modes: tuple[int, ...]) -> tuple[int, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    layout: Layout
+    layout: WavesLayout
     core: Array
     bases: dict[int, Basis]
     mean: Array | None
@@ -87,36 +87,31 @@ class Chunk:
     def to_bytes(self) -> bytes:
         encoder, layout = Encoder(), self.layout
         for axis in layout.modes:
-            encoder.write(_in_strips(self.bases[axis].integers))
+            # A wave per column, so that each is predicted from the one before.
+            encoder.write(self.bases[axis].integers.T[:, None, :])
         for tensor in (self.core,) if self.mean is None else (self.mean, self.core):
-            encoder.write(
-                tensor.transpose(layout.coding_order).reshape(_coding_shape(layout, tensor.shape))
-            )
+            ordered = tensor.transpose(layout.coding_order)
+            encoder.write(ordered.reshape(_coding_shape(layout, tensor.shape)))
         return encoder.to_bytes()
 
     @classmethod
-    def from_bytes(cls, content: bytes, layout: Layout, shape: Shape) -> "Chunk":
+    def from_bytes(cls, content: bytes, layout: WavesLayout, shape: Shape) -> "Chunk":
         decoder, tiled, order = Decoder(content), layout.tiling.shape(shape), layout.coding_order
 
         def read(shape: Shape) -> Array:
-            coded = decoder.read(_coding_shape(layout, shape))
-            return coded.reshape([shape[axis] for axis in order]).transpose(
-                np.argsort(order).tolist()
-            )
+            coded = decoder.read(_coding_shape(layout, shape)).reshape([shape[a] for a in order])
+            return coded.transpose(np.argsort(order).tolist())
 
-        bases = {}
-        for axis in layout.modes:
-            length, rank = tiled[axis], layout.core_shape[axis]
-            strips = decoder.read(_in_strips(np.empty((length, rank), bool)).shape)
-            bases[axis] = Basis(strips.reshape(rank, -1)[:, :length].T)
-        mean = None if layout.mean_step is None else read((1, *layout.core_shape[1:]))
-        return cls(layout, read(layout.core_shape), bases, mean)
+        ranks = layout.core_shape
+        bases = {a: Basis(decoder.read((ranks[a], 1, tiled[a]))[:, 0].T) for a in layout.modes}
+        mean = None if layout.mean_step is None else read((1, *ranks[1:]))
+        return cls(layout, read(ranks), bases, mean)
 
     def to_array(self, shape: Shape, dtype: DType, base: Array | None = None) -> Array:
         """The block as it is given back: added to any `base`, in its dtype, rounded and clipped."""
         layout = self.layout
-        core = np.empty(layout.core_shape, layout.dtype)
-        Source(self.core).map(lambda b, _: layout.levels.values(b, core.dtype), _SMALL, core)
+        core = np.empty(layout.core_shape, DOUBLE if layout.double else SINGLE)
+        Source(self.core).map(lambda b, _: layout.levels.values(b, core.dtype), IN_CACHE, core)
         if self.mean is not None and layout.mean_step is not None:
             core += (self.mean * layout.mean_step).astype(core.dtype)
         factors = {axis: basis.orthonormal().T for axis, basis in self.bases.items()}
@@ -125,24 +120,20 @@ class Chunk:
 
         def finished(block: Array, tile: Tile) -> Array:
             values = block + layout.offset
-            return stored_as(values if base is None else values + base[tile].astype(DOUBLE), dtype)
+            return _rounded(values if base is None else values + base[tile].astype(DOUBLE), dtype)
 
         restored = Source(layout.tiling.joined(core, shape))
-        return restored.map(finished, _SMALL, np.empty(shape, dtype))
+        return restored.map(finished, IN_CACHE, np.empty(shape, dtype))
 
 
-_SMALL = Blocking(size=1 << 17)
-
-
-def stored_as(values: Array, dtype: DType) -> Array:
+def _rounded(values: Array, dtype: DType) -> Array:
     """`values`, rounded and clipped in place to what `dtype` can hold."""
-    low, high = value_limits(dtype)
-    return np.asarray(
-        (values if dtype.kind == "f" else np.rint(values, out=values)).clip(low, high, out=values)
-    )
+    if dtype.kind != "f":
+        np.rint(values, out=values)
+    return values.clip(*_limits(dtype), out=values)
 
 
-def value_limits(dtype: DType) -> tuple[float, float]:
+def _limits(dtype: DType) -> tuple[float, float]:
     if dtype.kind == "b":
         return 0, 1
     if dtype.kind == "f":
@@ -153,11 +144,6 @@ def value_limits(dtype: DType) -> tuple[float, float]:
     return low, float(np.nextafter(high, 0)) if dtype.itemsize == 8 else high
 
 
-def _coding_shape(layout: Layout, shape: Shape) -> Shape:
+def _coding_shape(layout: WavesLayout, shape: Shape) -> Shape:
     """`shape` in coding order, with axes of length 1 standing in for missing wave axes."""
     return (1,) * max(0, 2 - len(layout.modes)) + tuple(shape[a] for a in layout.coding_order)
-
-
-def _in_strips(integers: Array) -> Array:
-    """A basis for coding: a wave per column, predicted from the column before."""
-    return integers.T[:, None, :]

@@ -1,20 +1,19 @@
 """Find the coarsest quantisation of a block that meets its target, as measured by decoding it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from math import inf, log, sqrt
 
 import numpy as np
 
+from multilinear.codec.layers import Codec, Coded
 from multilinear.codec.waves import transform
-from multilinear.codec.waves.chunk import Chunk, Layout, wave_axes
+from multilinear.codec.waves.chunk import IN_CACHE, Chunk, WavesLayout, wave_axes
 from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE
 from multilinear.codec.waves.quantiser import Quantiser
-from multilinear.codec.waves.transform import Basis, Tiling, estimated_bits
+from multilinear.codec.waves.transform import Basis, Tiling, best_tiling, estimated_bits
 from multilinear.decompose.hosvd import sequential, thin_ranks
 from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, Array, Tile
-from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep
@@ -22,33 +21,21 @@ from multilinear.errors import MultilinearError
 
 #: The step that a root mean square error roughly calls for, as a multiple of it.
 STEP_PER_ERROR = 3.5
-#: A search ends this close under its target. A second machine's rounding gets MARGIN.
+#: A search ends this close under its target. MARGIN allows for another machine's rounding.
 CLOSE_ENOUGH, MARGIN = 0.01, 2e-4
 #: With ranks, quantisation may add this share to the squared error that they cause.
 ADDED_TO_RANKS = 0.05
-
-#: No single move scales the step by more than this.
+#: No move of a search scales the step by more than this.
 STRIDE = 50.0
 
-
-@dataclass(frozen=True, eq=False)
-class Coded:
-    chunk: Chunk
-    content: bytes
-    #: The squared error of what a decoder returns, summed over all but the leading axes.
-    errors: Array
+#: By axis.
+Ranks = Mapping[int, int]
 
 
 class _Prepared:
     """A block, transformed for about one error, that can be quantised at any step."""
 
-    def __init__(
-        self,
-        block: Array,
-        rmse: float,
-        ranks: Mapping[int, int] | None = None,
-        base: Array | None = None,
-    ) -> None:
+    def __init__(self, block: Array, rmse: float, base: Array | None, ranks: Ranks | None) -> None:
         self._block, self._base = block, base
         if base is not None:
             block = np.subtract(block, base, dtype=DOUBLE)
@@ -58,22 +45,19 @@ class _Prepared:
         largest, reach = max(high, -low), max(high - self._offset, self._offset - low)
         # Float32 must be far finer than the error. In a small block, even one value that another
         # machine rounds the other way would show.
-        single_will_do = (
-            max(1e-4 * largest, 1e-9) < rmse and largest < 1e12 and block.size > 100_000
-        )
-        dtype = kernels.working_dtype(block.dtype) if single_will_do else DOUBLE
-        self.step = (
-            max(STEP_PER_ERROR * min(rmse, 2 * largest), 8 * reach / LARGEST_MAGNITUDE) or 1.0
-        )
+        single = max(1e-4 * largest, 1e-9) < rmse and largest < 1e12 and block.size > 100_000
+        dtype = kernels.working_dtype(block.dtype) if single else DOUBLE
+        finest = 8 * reach / LARGEST_MAGNITUDE
+        self.step = max(STEP_PER_ERROR * min(rmse, 2 * largest), finest) or 1.0
         centred = np.subtract(block, self._offset, dtype=dtype, order="C", casting="unsafe")
+        self._tiling = tiling = Tiling() if ranks is not None else best_tiling(centred, self.step)
         if ranks is None:
-            self._tiling = transform.best_tiling(centred, self.step)
-            found = transform.transform(self._tiling.cut(centred), self._tiling, self.step, dtype)
+            core, self._bases = transform.transform(tiling.cut(centred), tiling, self.step, dtype)
         else:
-            self._tiling, found = Tiling(), transform.transform_to_ranks(centred, ranks, self.step)
-        self._bases, self._modes = found.bases, tuple(sorted(found.bases))
-        self._mean_step, self._mean = self._take_mean(found.core)
-        self.quantiser = Quantiser(found.core, wave_axes(found.core.shape, self._modes))
+            core, self._bases = transform.transform_to_ranks(centred, ranks, self.step)
+        self._modes = tuple(sorted(self._bases))
+        self._mean_step, self._mean = self._take_mean(core)
+        self.quantiser = Quantiser(core, wave_axes(core.shape, self._modes))
         self._double = dtype == DOUBLE
 
     def _take_mean(self, core: Array) -> tuple[float | None, Array | None]:
@@ -105,15 +89,9 @@ class _Prepared:
             kept = (slice(None),) * axis + (slice(1 + np.flatnonzero(used).max(initial=0)),)
             core, mean = core[kept], None if mean is None else mean[kept]
         bases = {a: Basis(self._bases[a].integers[:, : core.shape[a]]) for a in self._modes}
-        levels = self.quantiser.levels(step)
-        layout = Layout(
-            self._tiling,
-            self._modes,
-            core.shape,
-            levels,
-            self._offset,
-            self._mean_step,
-            self._double,
+        levels, mean_step = self.quantiser.levels(step), self._mean_step
+        layout = WavesLayout(
+            self._tiling, self._modes, core.shape, levels, self._offset, mean_step, self._double
         )
         return Chunk(layout, core, bases, mean)
 
@@ -126,11 +104,8 @@ class _Prepared:
             mine = restored[tile]
             if block.dtype.kind in "iu":
                 # Exact, even beyond the integers that floats can hold.
-                gaps = (
-                    (np.maximum(part, mine) - np.minimum(part, mine))
-                    .astype(f"u{block.itemsize}")
-                    .astype(DOUBLE)
-                )
+                gaps = np.maximum(part, mine) - np.minimum(part, mine)
+                gaps = gaps.astype(f"u{block.itemsize}").astype(DOUBLE)
             else:
                 gaps = np.subtract(part, mine, dtype=DOUBLE)
             rows = gaps.reshape(*gaps.shape[:leading], -1)
@@ -139,34 +114,25 @@ class _Prepared:
         def add(result: tuple[Tile, Array]) -> None:
             errors[result[0]] += result[1]
 
-        Source(block).scan(squares, Blocking(size=1 << 17), add)
+        Source(block).scan(squares, IN_CACHE, add)
         return errors
 
 
-def encode_within_error(
-    block: Array,
-    rmse: float,
-    leading: int,
-    ranks: Mapping[int, int] | None = None,
-    base: Array | None = None,
+def within_error(
+    block: Array, leading: int, rmse: float, base: Array | None, ranks: Ranks | None = None
 ) -> Coded:
-    """`leading` is the number of axes that count samples. Only what `base` lacks is coded."""
-    prepared = _Prepared(block, rmse * (1 if ranks is None else ADDED_TO_RANKS**0.5), ranks, base)
-    budget, estimate = (
-        min(rmse, 1e100) ** 2 * block.size * (1 - MARGIN),
-        prepared.quantiser.squared_error,
-    )
+    prepared = _Prepared(block, rmse * (1 if ranks is None else ADDED_TO_RANKS**0.5), base, ranks)
+    budget = min(rmse, 1e100) ** 2 * block.size * (1 - MARGIN)
+    estimate = prepared.quantiser.squared_error
     finest, coarsest = prepared.step_range
     best: tuple[Chunk, Array] | None = None
     # The estimate misses rounding, clipping and truncation; each decoding shows by how much.
     goal = budget - (block.dtype.kind != "f") * min(budget / 2, block.size / 12)
     passes, fails = 0.0, np.inf
     for attempt in range(64):
-        step = (
-            solve_power_law(estimate, goal, prepared.step, finest, coarsest) if attempt < 4 else 0
-        )
+        step = _solve(estimate, goal, prepared.step, finest, coarsest, 1e-3) if attempt < 4 else 0
         if not passes < step < fails:
-            step = between(passes, fails, finest, coarsest)
+            step = _between(passes, fails, finest, coarsest)
         chunk = prepared.chunk(step)
         errors = prepared.errors(chunk, leading)
         error = float(errors.sum())
@@ -179,12 +145,8 @@ def encode_within_error(
             best = (chunk, errors)
             break
         is_close = 0 < budget * (1 - CLOSE_ENOUGH) <= error <= budget
-        if (
-            is_close
-            or passes >= coarsest
-            or fails <= max(finest, 1.01 * passes)
-            or (best and attempt > 8)
-        ):
+        is_bracketed = passes >= coarsest or fails <= max(finest, 1.01 * passes)
+        if is_close or is_bracketed or (best and attempt > 8):
             break
         goal = estimate(step) + budget * (1 - CLOSE_ENOUGH / 2) - error
     if best is None:
@@ -192,35 +154,35 @@ def encode_within_error(
             f"A root mean square error of {rmse:.3g} is finer than the codec's arithmetic can "
             f"promise on values of this size; it reached {sqrt(error / block.size):.3g}."
         )
-    return Coded(best[0], best[0].to_bytes(), best[1])
+    chunk, errors = best
+    return Coded(chunk.layout, chunk.to_bytes(), errors, chunk.to_array)
 
 
-def encode_at_ranks(
-    block: Array, ranks: Mapping[int, int], full_range: float, leading: int
-) -> Coded:
+def at_ranks(block: Array, leading: int, ranks: Ranks, peak: float) -> Coded:
     thin = thin_ranks(block.shape)
     ranks = {axis: min(rank, thin[axis]) for axis, rank in ranks.items()}
     keeps = {axis: Keep(ranks[axis]) for axis in sorted(ranks, reverse=True)}
     lost = sequential(Data(Source(block), DOUBLE), keeps).squared_error / block.size
     # In data of a bit or two, the usual allowance for rounding would be all that it holds.
-    rounding = min((block.dtype.kind != "f") / 12, (1e-2 * full_range) ** 2)
-    rounding += (1e-3 * full_range) ** 2
-    return encode_within_error(block, sqrt(lost * (1 + ADDED_TO_RANKS) + rounding), leading, ranks)
+    rounding = min((block.dtype.kind != "f") / 12, (1e-2 * peak) ** 2)
+    rounding += (1e-3 * peak) ** 2
+    rmse = sqrt(lost * (1 + ADDED_TO_RANKS) + rounding)
+    return within_error(block, leading, rmse, None, ranks)
 
 
-def encode_within_bytes(block: Array, size: int, leading: int) -> Coded:
+def within_bytes(block: Array, leading: int, size: int) -> Coded:
     """The finest quantisation that fits `size` bytes, or else the coarsest that there is."""
     bits, spread = 8 * max(size, 1) / block.size, float(block.max()) - float(block.min())
     rmse = spread / 25 / 2 ** min(36, bits) / min(1, 2 * bits) ** 0.4
     for _ in range(4):
         # Whole numbers come back exactly from this error, so more bytes would buy nothing.
-        prepared = _Prepared(block, max(rmse, 0.05 * (block.dtype.kind != "f")))
+        prepared = _Prepared(block, max(rmse, 0.05 * (block.dtype.kind != "f")), None, None)
         step, chunk, content = _finest_within(prepared, size, 0.25 * (block.dtype.kind != "f"))
         # The layout and the bases' precision suit only the step that they were made for.
         if 0.5 < step / prepared.step < 2:
             break
         rmse = step / STEP_PER_ERROR
-    return Coded(chunk, content, prepared.errors(chunk, leading))
+    return Coded(chunk.layout, content, prepared.errors(chunk, leading), chunk.to_array)
 
 
 def _finest_within(prepared: _Prepared, size: int, least_step: float) -> tuple[float, Chunk, bytes]:
@@ -235,34 +197,29 @@ def _finest_within(prepared: _Prepared, size: int, least_step: float) -> tuple[f
         return max(size, 0) / max(len(content), 1)
 
     least = min(max(finest, least_step), coarsest)
-    solve_power_law(room, 1 + CLOSE_ENOUGH, prepared.step, least, coarsest, CLOSE_ENOUGH)
+    _solve(room, 1 + CLOSE_ENOUGH, prepared.step, least, coarsest, CLOSE_ENOUGH)
     if not best:
         room(coarsest)
     return best[0]
 
 
-def between(low: float, high: float, least: float, most: float) -> float:
+def _between(low: float, high: float, least: float, most: float) -> float:
     """The geometric middle of a bracket; where it is open, a move toward that side."""
     if low and high < inf:
         return sqrt(low * high)
     return min(2 * low, most) if low else max(min(high / 2, most), least)
 
 
-def solve_power_law(
-    rising: Callable[[float], float],
-    goal: float,
-    start: float,
-    least: float,
-    most: float,
-    tolerance: float = 1e-3,
+def _solve(
+    rising: Callable[[float], float], goal: float, x: float, least: float, most: float, tol: float
 ) -> float:
     """Where a rising function that is close to a power law reaches `goal`, by secants in logs."""
-    x, slope, low, high = min(max(start, least), most), 1.3, 0.0, inf
+    x, slope, low, high = min(max(x, least), most), 1.3, 0.0, inf
     last = (0.0, 0.0)
     for _ in range(30):
         y = rising(x)
         low, high = (x, high) if y < goal else (low, x)
-        if abs(y - goal) <= tolerance * goal or low >= most or high <= max(least, 1.002 * low):
+        if abs(y - goal) <= tol * goal or low >= most or high <= max(least, 1.002 * low):
             break
         if min(y, last[1]) > 0:
             slope = min(3.0, max(0.02, log(y / last[1]) / log(x / last[0])))
@@ -270,5 +227,8 @@ def solve_power_law(
         ratio = min(STRIDE, max(1 / STRIDE, goal / y)) if y > 0 else STRIDE
         x = min(max(x * min(STRIDE, max(1 / STRIDE, ratio ** (1 / slope))), least), most)
         if not low < x < high:
-            x = between(low, high, least, most)
+            x = _between(low, high, least, most)
     return x
+
+
+WAVES = Codec(WavesLayout, within_error, within_bytes, at_ranks, working_bytes=40)

@@ -23,8 +23,8 @@ SYMBOLS = 40
 LARGE = 8 << FRACTION
 LARGEST_MAGNITUDE = 1 << 40
 #: Counts are halved beyond this sum, so that they follow the data and are exact as floats.
-MEMORY = 1 << 22
-_COUNT = 32
+COUNT_LIMIT = 1 << 22
+_COUNT_STEP = 32
 _POWERS = 1 << np.arange(62)
 _PLAIN_BITS = 16
 #: Magnitudes fall fast from wave to wave, so the encoder sends a gain for every so many entries.
@@ -49,7 +49,7 @@ def _tables() -> tuple[Array, Array]:
     counts = np.empty((len(edges) - 1, SYMBOLS), np.int64)
     for context, mean in enumerate(edges[1:]):
         # A geometric distribution of that mean, worth 24 observations.
-        mass = (24 * _COUNT << 16 + FRACTION) // (mean + (1 << FRACTION))
+        mass = (24 * _COUNT_STEP << 16 + FRACTION) // (mean + (1 << FRACTION))
         for symbol in range(SYMBOLS):
             counts[context, symbol] = max(1, mass >> 16)
             mass = mass * mean // (mean + (1 << FRACTION))
@@ -103,9 +103,9 @@ class _Statistics:
             counts, stop = self._counts[context], start + int(sizes[context])
             model = models.Categorical(counts.astype(np.float64), perfect=False)
             runs.append(code(model, slice(start, stop)))
-            counts += _COUNT * np.bincount(runs[-1], minlength=SYMBOLS)
+            counts += _COUNT_STEP * np.bincount(runs[-1], minlength=SYMBOLS)
             start = stop
-        excess = np.searchsorted(_POWERS, self._counts.sum(axis=1) // MEMORY, "right")
+        excess = np.searchsorted(_POWERS, self._counts.sum(axis=1) // COUNT_LIMIT, "right")
         self._counts = np.maximum(self._counts >> excess[:, None], 1)
         return np.concatenate(runs)
 
@@ -183,10 +183,8 @@ class Decoder:
         if 0 in shape:
             return np.zeros(shape, np.int32)
         first, peak = self._read_numbers(2).tolist()
-        tensor, statistics = (
-            np.zeros(shape, np.int32 if peak < 1 << 30 else np.int64),
-            _Statistics(),
-        )
+        tensor = np.zeros(shape, np.int32 if peak < 1 << 30 else np.int64)
+        statistics = _Statistics()
 
         def read_run(model: object, run: slice) -> Array:
             return np.asarray(self._coder.decode(model, run.stop - run.start))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from multilinear.engine import kernels
-from multilinear.engine.arrays import Array, DType
+from multilinear.engine.arrays import Array, DType, Tile
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data
 from multilinear.engine.filters import blur_matrix
@@ -41,9 +41,7 @@ class Quantiser:
 
     def __init__(self, core: Array, smooth_axes: tuple[int, ...]) -> None:
         self._core = core
-        blurs = {
-            axis: blur_matrix(core.shape[axis], core.shape[axis], REACH) for axis in smooth_axes
-        }
+        blurs = {a: blur_matrix(core.shape[a], core.shape[a], REACH) for a in smooth_axes}
         self._nearby = Data(Source(np.abs(core)), core.dtype).project(blurs)
         self._nearby += np.finfo(core.dtype).tiny ** 0.5
         drawn = np.random.default_rng(0).integers(core.size, size=min(core.size, 200_000))
@@ -72,10 +70,9 @@ class Quantiser:
         return kernels.sum_of_squares(restored - sizes) * self._core.size / len(sizes)
 
     def integers(self, step: float) -> Array:
-        def rounded(block: Array, tile: tuple[slice, ...]) -> Array:
-            return np.asarray(
-                np.copysign(self._magnitudes(np.abs(block), self._nearby[tile], step), block)
-            )
+        def rounded(block: Array, tile: Tile) -> Array:
+            magnitudes = self._magnitudes(np.abs(block), self._nearby[tile], step)
+            return np.asarray(np.copysign(magnitudes, block))
 
         out = np.empty(self._core.shape, np.int32 if self.peak / step < 2**30 else np.int64)
         return Source(self._core).map(rounded, Blocking(size=1 << 17), out)

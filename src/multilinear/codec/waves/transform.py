@@ -1,4 +1,4 @@
-"""Cut a block's images into small square tiles, which suits pictures that are not aligned."""
+"""The Tucker transform of a block, whose images are first cut into tiles where that saves bits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,9 +32,8 @@ class Tiling:
     side: int = 1
 
     def shape(self, shape: Shape) -> Shape:
-        split = (
-            (-(-n // self.side), self.side) if a in self.axes else (n,) for a, n in enumerate(shape)
-        )
+        side = self.side
+        split = ((-(-n // side), side) if a in self.axes else (n,) for a, n in enumerate(shape))
         return tuple(length for lengths in split for length in lengths)
 
     @property
@@ -65,7 +64,7 @@ class Basis:
     integers: Array
 
     def orthonormal(self) -> Array:
-        """What both sides use. The core is taken against it, so rounding it loses nothing."""
+        """What encoder and decoder use. The core is taken in it, so rounding loses nothing."""
         return eigen.orthonormal(self.integers.astype(DOUBLE))
 
     @property
@@ -73,18 +72,14 @@ class Basis:
         return float(len(self.integers) * np.log2(1 + 4 * self.integers.std(axis=0)).sum())
 
 
-@dataclass(frozen=True, eq=False)
-class Transformed:
-    core: Array
-    bases: dict[int, Basis]
+#: A core, and the basis of each transformed axis.
+Transformed = tuple[Array, dict[int, Basis]]
 
 
 def estimated_bits(values: Array, step: float) -> float:
     """About the bits that `values` take at `step`, counting what is lost as the bits it saves."""
-    return (
-        float(np.log2(1 + np.square(values * (KNEE / step)), dtype=values.dtype).sum(dtype=float))
-        / 2
-    )
+    logs = np.log2(1 + np.square(values * (KNEE / step)), dtype=values.dtype)
+    return float(logs.sum(dtype=float)) / 2
 
 
 def transform(
@@ -105,7 +100,7 @@ def transform(
         directions = basis.orthonormal()
         if _saving(core, axis, directions.astype(dtype), step) > share * basis.bits:
             core, bases[axis] = data.project({axis: directions}), basis
-    return Transformed(kernels.cast(core, dtype), bases)
+    return kernels.cast(core, dtype), bases
 
 
 def transform_to_ranks(block: Array, ranks: Mapping[int, int], step: float) -> Transformed:
@@ -115,7 +110,7 @@ def transform_to_ranks(block: Array, ranks: Mapping[int, int], step: float) -> T
         # A small core leaves most of the allowed error to the bases.
         bases[axis] = _basis(data, axis, Keep(ranks[axis]), step * (16 / len(ranks)) ** 0.5)
         core = data.project({axis: bases[axis].orthonormal()})
-    return Transformed(core, bases)
+    return core, bases
 
 
 def _negligible(data: Data, step: float) -> float:
@@ -132,20 +127,16 @@ def _basis(data: Data, axis: int, keep: Keep, step: float) -> Basis:
         steps = min(steps, (0.03 * prod(data.shape) / (rank * length)) ** 0.5)
     # Never so coarse that the columns stop being nearly orthogonal.
     scales = np.maximum(np.sqrt(found.values) / (steps * step), 1.5 * len(found.vectors) ** 0.5)
-    return Basis(
-        np.rint(found.vectors * np.minimum(scales, LARGEST_MAGNITUDE / 2)).astype(np.int64)
-    )
+    scaled = found.vectors * np.minimum(scales, LARGEST_MAGNITUDE / 2)
+    return Basis(np.rint(scaled).astype(np.int64))
 
 
 def _saving(core: Array, axis: int, directions: Array, step: float) -> float:
     """The bits that `directions` save, from a random sample of the mode's fibres."""
     others = [length for other, length in enumerate(core.shape) if other != axis] or [1]
     total, count = prod(others), max(64, JUDGED_ELEMENTS // core.shape[axis])
-    drawn = (
-        np.arange(total)
-        if total <= count
-        else np.sort(np.random.default_rng(0).integers(total, size=count))
-    )
+    rng = np.random.default_rng(0)
+    drawn = np.arange(total) if total <= count else np.sort(rng.integers(total, size=count))
     fibres = np.moveaxis(core, axis, -1).reshape(*others, -1)[np.unravel_index(drawn, others)]
     before = estimated_bits(fibres.astype(directions.dtype), step)
     return (before - estimated_bits(fibres @ directions, step)) * total / len(drawn)
@@ -154,31 +145,25 @@ def _saving(core: Array, axis: int, directions: Array, step: float) -> float:
 def best_tiling(block: Array, step: float) -> Tiling:
     """Try whole images and each tile size on a sample of the block."""
     axes = image_axes(block.shape)
-    sides = (8, 16, 32) if len(axes) == 2 else (32,)
-    options = [
-        Tiling(axes, side) for side in sides if min(block.shape[a] for a in axes) >= 3 * side
-    ]
+    lengths, sides = [block.shape[a] for a in axes], (8, 16, 32) if len(axes) == 2 else (32,)
+    options = [Tiling(axes, side) for side in sides if min(lengths) >= 3 * side]
     if not options:
-        long = tuple(axis for axis in axes if block.shape[axis] > LONGEST_MODE)
-        return Tiling(long, 16) if len(long) == len(axes) else Tiling()
+        return Tiling(axes, 16) if min(lengths) > LONGEST_MODE else Tiling()
     sample, is_whole = _trial_sample(block, axes)
     share = sample.size / block.size
 
     def cost(tiling: Tiling) -> float:
-        # A basis flatters the few samples that it was fitted on, by about a tenth of its size.
+        # A basis overfits the few samples that it is found from, by about a tenth of its size.
         charged = share + 0.1 * (1 - share)
-        found = transform(tiling.cut(sample), tiling, step, block.dtype, charged)
-        return estimated_bits(found.core, step) + charged * sum(
-            b.bits for b in found.bases.values()
-        )
+        core, bases = transform(tiling.cut(sample), tiling, step, block.dtype, charged)
+        return estimated_bits(core, step) + charged * sum(basis.bits for basis in bases.values())
 
     return min([Tiling()] * is_whole + options, key=cost)
 
 
 def _trial_sample(block: Array, axes: tuple[int, ...]) -> tuple[Array, bool]:
     """Evenly spread images, and whether they are uncropped."""
-    image_shape = block.shape[axes[0] :]
-    leading_shape = block.shape[: axes[0]]
+    leading_shape, image_shape = block.shape[: axes[0]], block.shape[axes[0] :]
     is_whole = prod(image_shape) <= 3 * TRIAL_ELEMENTS and max(image_shape) <= LONGEST_MODE
     if not is_whole:
         side = 512 if len(axes) == 2 else TRIAL_ELEMENTS

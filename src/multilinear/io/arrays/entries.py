@@ -21,7 +21,7 @@ _MOST_LISTED = 20
 @dataclass(frozen=True)
 class Entry:
     name: str
-    #: As its author sees it.
+    #: As the program that wrote it shows it.
     shape: Shape
     kind: Kind
     #: Gives a NumPy array, or one that is read a chunk at a time.
@@ -83,8 +83,8 @@ def samples_entry(path: Path, entries: Sequence[Entry], key: str | None) -> Entr
     choices = [entry for entry in numeric if not entry.is_vector] or numeric
     if (entry := choices[0] if len(choices) == 1 else named(choices, "fea")) is None:
         raise MultilinearError(
-            f"{path} holds several arrays: {listed(choices)}. Pick one with --key "
-            f"{choices[0].name} (key= in Python)."
+            f"{path} holds several arrays: {listed(choices)}. "
+            f"Pick one with `key={choices[0].name!r}`."
         )
     return entry
 
@@ -93,13 +93,10 @@ def label_entries(entries: Sequence[Entry], samples: Entry) -> tuple[list[Entry]
     """The vectors that could be the labels, and those whose name and place say that they are."""
     vectors = [e for e in entries if e.is_vector and e.kind != "other" and e is not samples]
     vectors = [entry for entry in vectors if prod(entry.shape) in samples.shape]
-    own = _words(samples.name)
+    own, words = _words(samples.name), {entry.name: _words(entry.name) for entry in vectors}
     # "y_train" goes with "x_train", and "test/target" does not go with "train/data".
-    return vectors, [
-        e
-        for e in vectors
-        if (words := _words(e.name)) & _LABEL_WORDS and words - _LABEL_WORDS <= own
-    ]
+    likely = {name for name, w in words.items() if w & _LABEL_WORDS and w - _LABEL_WORDS <= own}
+    return vectors, [entry for entry in vectors if entry.name in likely]
 
 
 def _words(name: str) -> set[str]:
@@ -124,11 +121,11 @@ def checked_axis(entry: Entry, axis: object) -> int:
 def ambiguous_axis(path: Path, entry: Entry) -> MultilinearError:
     first, *middle, last = entry.shape
 
-    def reading(axis: int, count: int, sample: Sequence[int]) -> str:
-        return f"--sample-axis {axis} for {count} samples of {'x'.join(map(str, sample))}"
+    def choice(axis: int, count: int, sample: Sequence[int]) -> str:
+        return f"`sample_axis={axis}` for {count} samples of {'x'.join(map(str, sample))}"
 
     return MultilinearError(
         f"Nothing in {path} says which axis of {entry} holds the samples. Pass "
-        f"{reading(len(middle) + 1, last, [first, *middle])}, or "
-        f"{reading(0, first, [*middle, last])} (sample_axis= in Python)."
+        f"{choice(len(middle) + 1, last, [first, *middle])}, or "
+        f"{choice(0, first, [*middle, last])}."
     )

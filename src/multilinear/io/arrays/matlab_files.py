@@ -15,7 +15,6 @@ from multilinear.io.arrays.chunked_files import hdf5_datasets
 from multilinear.io.arrays.entries import Entry, Kind, kind_of
 
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "sparse": "f8"}
-
 _DTYPES |= {f"{u}int{bits}": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 
 
@@ -78,14 +77,13 @@ def _plain(array: Array) -> Array:
         return array
     if any(np.size(cell) > 1 for cell in array.flat):
         raise ValueError("its cells hold arrays; join them with cat(3, cells{:})")
-    return np.array(
-        [np.asarray(cell).item() if np.size(cell) else "" for cell in array.flat]
-    ).reshape(array.shape)
+    cells = [np.asarray(cell).item() if np.size(cell) else "" for cell in array.flat]
+    return np.array(cells).reshape(array.shape)
 
 
 def _fields(name: str, struct: Array) -> Iterator[Entry]:
-    for field in (struct.dtype.names or ()) if struct.size == 1 else ():
-        value = _dense(struct.item()[(struct.dtype.names or ()).index(field)])
+    for index, field in enumerate((struct.dtype.names or ()) if struct.size == 1 else ()):
+        value = _dense(struct.item()[index])
         if value.dtype.names:
             yield from _fields(f"{name}.{field}", value)
         else:

@@ -1,7 +1,8 @@
-"""What Pillow's pixels lack of a file: mend it, set it apart, or refuse the file."""
+"""Where Pillow's pixels differ from a file's: correct them, note the loss, or refuse the file."""
 
 import io
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +22,38 @@ _JPEG_2000_SIZES = b"\xff\x4f\xff\x51"
 
 #: Pillow's keys that are kept, or that only say how the pixels were stored.
 _NO_LOSS = {"transparency", "icc_profile", "compression", "interlace", "progressive", "progression"}
+_NO_LOSS |= {"jfif", "jfif_version", "jfif_unit", "jfif_density", "adobe", "adobe_transform"}
+_NO_LOSS |= {"version", "background", "loop", "duration", "timestamp"}
+#: The same for TIFF tags. Resolution and XMP also show among the keys.
+_PLAIN_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 282, 283, 284, 296, 317, 320}
+_PLAIN_TAGS |= {322, 323, 324, 325, 338, 339, 347, 530, 532, 700, 34675}
+#: What a report calls the loss of each other key, and of each of Pillow's modes.
+_KINDS = {"exif": "EXIF", "Raw profile type exif": "EXIF", "xmp": "XMP", "XML:com.adobe.xmp": "XMP"}
+_KINDS |= dict.fromkeys(("dpi", "resolution", "aspect"), "resolution")
+_KINDS |= dict.fromkeys(("gamma", "chromaticity", "srgb"), "gamma and primaries")
+_MODES = {"P": "palette", "PA": "palette", "CMYK": "CMYK inks", "LAB": "Lab colours"}
+
+
+@dataclass(frozen=True, slots=True)
+class Extras:
+    #: 8-bit opacity; None for an opaque image.
+    alpha: Array | None = None
+    profile: bytes | None = None
+    #: The kinds of thing that the file has, and the decoded image lacks.
+    dropped: frozenset[str] = frozenset()
+
+    def in_form(self, native: Form, form: Form) -> "Extras":
+        """What remains once an image is brought from its `native` form to `form`."""
+        # A profile describes one colour space, and would misdescribe pixels in another.
+        fits = not self.profile or _profile_space(self.profile) == ("GRAY", "RGB")[form.colour]
+        lost = {
+            "original size": native.shape[:2] != form.shape[:2],
+            "colour": native.colour > form.colour,
+            "bit depth": native.depth != form.depth,
+            "colour profile": not fits,
+        }
+        dropped = self.dropped | {kind for kind, is_lost in lost.items() if is_lost}
+        return replace(self, profile=self.profile if fits else None, dropped=dropped)
 
 
 def picture_pages(image: ImageFile.ImageFile) -> list[int]:
@@ -83,7 +116,7 @@ def in_plain_mode(image: Image.Image) -> Image.Image:
     if mode in ("L", "RGB", "F") and not image.has_transparency_data:
         return image
     if mode == "CMYK" and image.info.get("icc_profile"):
-        return _by_its_profile(image)
+        return _cmyk_to_rgb(image)
     plain = "RGB" if has_colour(image) else "L"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -111,7 +144,7 @@ def colours_and_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | No
     elif image.has_transparency_data:
         alpha = image.convert("RGBA").getchannel("A")
     # Even a palette of greys needs three channels to carry a colour profile.
-    grey = not has_colour(image) and not (image.mode[0] == "P" and profile_space(profile) == "RGB")
+    grey = not has_colour(image) and not (image.mode[0] == "P" and _profile_space(profile) == "RGB")
     if image.has_transparency_data or image.mode == "P":
         plain = image.convert("RGBA").convert("L" if grey else "RGB")
     else:
@@ -119,11 +152,27 @@ def colours_and_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | No
     return plain, None if alpha is None or alpha.getextrema() == (255, 255) else alpha
 
 
-def _tags(image: Image.Image) -> Any:
+def dropped_from(image: Image.Image) -> frozenset[str]:
+    """The kinds of thing that the pixels do not keep. An unknown key counts as one."""
+    unset = (None, b"", "", (0, 0), (1, 1))
+    keys = {key for key, value in image.info.items() if value not in unset} - _NO_LOSS
+    kinds = {_KINDS.get(str(key), "text and other metadata") for key in keys}
+    if set(_tags(image)) - _PLAIN_TAGS:
+        kinds.add("TIFF tags")
+    if image.mode in _MODES:
+        kinds.add(_MODES[image.mode])
+    return frozenset(kinds)
+
+
+def _profile_space(profile: bytes | None) -> str:
+    return (profile or b"")[16:20].decode("latin-1").strip()
+
+
+def _tags(image: Image.Image) -> Mapping[int, Any]:
     return getattr(image, "tag_v2", {})
 
 
-def _whole_numbers(image: Image.Image) -> np.ndarray[Any, Any]:
+def _whole_numbers(image: Image.Image) -> Array:
     """Unsigned 16-bit values as they are, and signed or wider ones as floats."""
     values, tags = np.asarray(image), _tags(image)
     if has_sixteen_bits(image):
@@ -141,8 +190,8 @@ def _whole_numbers(image: Image.Image) -> np.ndarray[Any, Any]:
     return floats
 
 
-def _by_its_profile(image: Image.Image) -> Image.Image:
-    """Inks have no colours but those that the file's profile gives them."""
+def _cmyk_to_rgb(image: Image.Image) -> Image.Image:
+    """CMYK as sRGB. The inks' colours are defined only by the file's profile."""
     from PIL import ImageCms
 
     inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
@@ -153,66 +202,3 @@ def _uses_only_greys(image: Image.Image) -> bool:
     palette = np.reshape(image.getpalette("RGB") or [], (-1, 3))
     used = palette[np.array(image.histogram()[: len(palette)]) > 0]
     return bool((used == used[:, :1]).all())
-
-
-_NO_LOSS |= {"jfif", "jfif_version", "jfif_unit", "jfif_density", "adobe", "adobe_transform"}
-
-
-_NO_LOSS |= {"version", "background", "loop", "duration", "timestamp"}
-
-
-_KINDS = {"exif": "EXIF", "Raw profile type exif": "EXIF", "xmp": "XMP", "XML:com.adobe.xmp": "XMP"}
-
-
-_KINDS |= dict.fromkeys(("dpi", "resolution", "aspect"), "resolution")
-
-
-_KINDS |= dict.fromkeys(("gamma", "chromaticity", "srgb"), "gamma and primaries")
-
-
-#: The same for TIFF. Resolution and XMP also show among the keys.
-_PLAIN_TAGS = {254, 256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 282, 283, 284, 296, 317, 320}
-
-
-_PLAIN_TAGS |= {322, 323, 324, 325, 338, 339, 347, 530, 532, 700, 34675}
-
-
-_MODES = {"P": "palette", "PA": "palette", "CMYK": "CMYK inks", "LAB": "Lab colours"}
-
-
-@dataclass(frozen=True, slots=True)
-class Extras:
-    #: 8-bit opacity; None for an opaque image.
-    alpha: Array | None = None
-    profile: bytes | None = None
-    #: The kinds of thing that the file has, and the decoded image lacks.
-    dropped: frozenset[str] = frozenset()
-
-    def in_form(self, native: Form, form: Form) -> "Extras":
-        """What remains once an image is brought from its `native` form to `form`."""
-        # A profile describes one colour space, and would misdescribe pixels in another.
-        fits = not self.profile or profile_space(self.profile) == ("GRAY", "RGB")[form.colour]
-        lost = {
-            "original size": native.shape[:2] != form.shape[:2],
-            "colour": native.colour > form.colour,
-            "bit depth": native.depth != form.depth,
-            "colour profile": not fits,
-        }
-        dropped = self.dropped | {kind for kind, is_lost in lost.items() if is_lost}
-        return replace(self, profile=self.profile if fits else None, dropped=dropped)
-
-
-def profile_space(profile: bytes | None) -> str:
-    return (profile or b"")[16:20].decode("latin-1").strip()
-
-
-def dropped_from(image: Image.Image) -> frozenset[str]:
-    """A key that is not known counts as lost."""
-    unset = (None, b"", "", (0, 0), (1, 1))
-    keys = {key for key, value in image.info.items() if value not in unset} - _NO_LOSS
-    kinds = {_KINDS.get(str(key), "text and other metadata") for key in keys}
-    if set(getattr(image, "tag_v2", ())) - _PLAIN_TAGS:
-        kinds.add("TIFF tags")
-    if image.mode in _MODES:
-        kinds.add(_MODES[image.mode])
-    return frozenset(kinds)

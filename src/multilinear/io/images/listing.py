@@ -11,18 +11,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from multilinear.errors import MultilinearError
+from multilinear.io.images.decoding import FORMATS
 from multilinear.io.labels import normal_form
 
-#: Includes formats that cannot be decoded, so that those are refused and not passed over.
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif"}
-    | {".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".jxl"}
-)
-_SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP"
-    rb"|....ftyp(?:avif|hei[cx])|\0\0\0\x0cjP  |P[1-6]\s+(?:#|\d+\s+\d)",
-    re.DOTALL,
-)
+IMAGE_SUFFIXES = frozenset(suffix for kind in FORMATS for suffix in kind.suffixes.split())
 _DIGITS = re.compile(r"(\d+)")
 
 
@@ -103,7 +95,7 @@ def would_list(root: Path, folders: Iterable[Path]) -> bool:
 
 
 def _decoded(name: str) -> str:
-    """A name from the system as UTF-8 in any locale. Other bytes are spelled out, to be saved."""
+    """A name from the system as UTF-8 in any locale. Bytes that are not UTF-8 are escaped."""
     # What the locale cannot encode came from the program, and is text already.
     with suppress(UnicodeEncodeError):
         return os.fsencode(name).decode("utf-8", "backslashreplace")
@@ -147,21 +139,18 @@ def _matches(name: str, globs: Sequence[str]) -> bool:
 
 def _only_images(named: list[tuple[str, str]]) -> list[tuple[str, str]]:
     suffixes = [os.path.splitext(name)[1].lower() for _, name in named]
-    verdicts = [
-        suffix in IMAGE_SUFFIXES or _starts_like_image(path)
-        for (path, _), suffix in zip(named, suffixes, strict=True)
+    found = [
+        (pair, suffix, suffix in IMAGE_SUFFIXES or _starts_like_image(pair[0]))
+        for pair, suffix in zip(named, suffixes, strict=True)
     ]
     # Where "a.happy" is an image, an empty "b.happy" is a damaged one and not a stray.
-    in_use = {suffix for suffix, verdict in zip(suffixes, verdicts, strict=True) if verdict} - {""}
-    return [
-        pair
-        for pair, suffix, verdict in zip(named, suffixes, verdicts, strict=True)
-        if verdict or suffix in in_use
-    ]
+    in_use = {suffix for _, suffix, is_image in found if is_image} - {""}
+    return [pair for pair, suffix, is_image in found if is_image or suffix in in_use]
 
 
 def _starts_like_image(path: str) -> bool:
-    return _SIGNATURE.match(_start_of(path)) is not None
+    start = _start_of(path)
+    return any(kind.signature.match(start) for kind in FORMATS)
 
 
 def is_tiff(path: str) -> bool:

@@ -14,12 +14,13 @@ from multilinear.io.images.form import require_few_pixels
 
 DEEP_COLOUR = "it has 16-bit colour, which would be cut to 8 bits; save it as 8-bit or as grey"
 
+SIGNATURE = re.compile(rb"P[56](?:\s*#|\s+\d+(?:\s*#|\s+\d))")
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _HEADER = re.compile(rb"P([2356])" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
 
 
 def dropped_from_header(content: bytes) -> frozenset[str]:
-    """What `read_binary` leaves behind."""
+    """The kinds of thing in the header that the pixels do not keep."""
     header = _HEADER.match(content)
     lost = {
         "text and other metadata": header and b"#" in header[0],
@@ -31,10 +32,8 @@ def dropped_from_header(content: bytes) -> frozenset[str]:
 def read_binary(content: bytes) -> Array:
     """The image on the full 8- or 16-bit scale, as a viewer shows it."""
     header = _HEADER.match(content)
-    if header is None:
-        raise UnreadableImageError("its header is not valid")
-    kind, width, height, maximum = map(int, header.groups())
-    if not (width and height and 0 < maximum < 65536):
+    kind, width, height, maximum = map(int, header.groups()) if header else (0, 0, 0, 0)
+    if not (header and width and height and 0 < maximum < 65536):
         raise UnreadableImageError("its header is not valid")
     require_few_pixels(width, height)
     dtype = np.dtype("u1" if maximum < 256 else ">u2")

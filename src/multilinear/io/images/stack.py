@@ -21,7 +21,7 @@ from multilinear.io.images.faithful import Extras
 from multilinear.io.images.form import Form, in_form
 from multilinear.io.images.listing import ImageFile
 
-#: Below this many pixels an image is mostly Python's work, and threads only contend for it.
+#: Below this many pixels an image is mostly Python's work, and threads only contend for the GIL.
 THREADS_PAY_FROM = 40_000
 
 
@@ -59,8 +59,8 @@ class Whole:
     request: Request
 
     def request_for(self, files: Sequence[ImageFile]) -> Request:
-        decides_itself = self.request.form or len({file.place for file in files}) == len(self.files)
-        return self.request if decides_itself else self._widened
+        is_settled = self.request.form or len({file.place for file in files}) == len(self.files)
+        return self.request if is_settled else self._widened
 
     @cached_property
     def _widened(self) -> Request:
@@ -90,10 +90,7 @@ class _Plan:
 
 
 class _NeedsWiderFormError(Exception):
-    @property
-    def form(self) -> Form:
-        form: Form = self.args[0]
-        return form
+    """Its argument is that form."""
 
 
 def decode(files: Sequence[ImageFile], request: Request, memory: int, group: int = 1) -> Stack:
@@ -105,9 +102,8 @@ def decode(files: Sequence[ImageFile], request: Request, memory: int, group: int
     """
     with request.reader() as reader, stage("Reading images"):
         first, image = _first_readable(reader, files, request)
-        plan = _Plan(
-            request, request.form_for(image.native), first, memory, _workers(image, memory)
-        )
+        form = request.form_for(image.native)
+        plan = _Plan(request, form, first, memory, _workers(image, memory))
         while True:
             try:
                 if request.on_workers:
@@ -115,7 +111,7 @@ def decode(files: Sequence[ImageFile], request: Request, memory: int, group: int
                 pixels, problems = _decode_as(reader, files, plan, {first.place: image})
                 return _stack(pixels, plan.form, files, problems)
             except _NeedsWiderFormError as wider:
-                plan = replace(plan, form=wider.form)
+                plan = replace(plan, form=wider.args[0])
 
 
 @dataclass(frozen=True)
@@ -145,10 +141,8 @@ def decode_by_form(
             unreadable.append(image)
             return
         form = request.form_for(image.native)
-        alpha, rest = (
-            image.extras.alpha,
-            replace(image.extras.in_form(image.native, form), alpha=None),
-        )
+        alpha = image.extras.alpha
+        rest = replace(image.extras.in_form(image.native, form), alpha=None)
         place = (file, spool.tell(), alpha is not None, distinct.setdefault(rest, rest))
         places.setdefault(form, []).append(place)
         pixels = in_form(image.pixels, image.native.depth, form, file.place)
@@ -204,10 +198,8 @@ def _read(reader: ImageReader, file: ImageFile, request: Request) -> Decoded | s
         return reader.read(file)
     except UnreadableImageError as error:
         if not request.skip_unreadable:
-            raise UnreadableImageError(
-                f"{error} Mend or remove it, or pass --skip-unreadable "
-                "(skip_unreadable=True in Python)."
-            ) from error
+            remedy = "Mend or remove it, or pass `skip_unreadable=True`."
+            raise UnreadableImageError(f"{error} {remedy}") from error
         return str(error)
 
 
@@ -252,9 +244,8 @@ def _stack_on_workers(files: Sequence[ImageFile], plan: _Plan, group: int) -> St
     from multilinear.engine.sources import cluster
 
     dtype, shape = np.dtype(plan.form.depth), plan.form.shape
-    step = group * cluster.samples_per_chunk(
-        len(files) // group, group * prod(shape) * dtype.itemsize
-    )
+    group_bytes = group * prod(shape) * dtype.itemsize
+    step = group * cluster.samples_per_chunk(len(files) // group, group_bytes)
     # Workers have a working folder of their own.
     absolute = [replace(file, path=os.path.abspath(file.path)) for file in files]
     starts = range(0, len(files), step)
@@ -277,10 +268,9 @@ def _check_form(found: Form, plan: _Plan, file: ImageFile) -> None:
     form, request = plan.form, plan.request
     if request.size is None and (found.width, found.height) != (form.width, form.height):
         expected = "the model was fitted on" if request.form else f"{plan.first.place} is"
-        size = f"{form.width}x{form.height}"
         raise MultilinearError(
-            f"{file.place} is {found.width}x{found.height}, but {expected} {size}. Pass --size "
-            f"{size} (size=({form.width}, {form.height}) in Python) to stretch images to one size."
+            f"{file.place} is {found.width}x{found.height}, but {expected} {form.width}x"
+            f"{form.height}. Pass `size={form.width, form.height}` to stretch images to one size."
         )
     if request.form is None:
         colour = form.colour or (found.colour and not request.grey)
