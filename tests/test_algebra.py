@@ -1,3 +1,6 @@
+from unittest import mock
+
+import array_api_strict
 import numpy as np
 import oracles
 import pytest
@@ -7,10 +10,11 @@ from hypothesis import strategies as st
 
 import multilinear as ml
 from multilinear.decompose.rank_table import truncation_errors
-from multilinear.engine import eigen, kernels
-from multilinear.engine import eigen as krylov
+from multilinear.engine import eigen, kernels, numpy_kernels
+from multilinear.engine.alternating import alternate
+from multilinear.engine.arrays import to_host
 from multilinear.engine.blocks import tiles
-from multilinear.engine.buffers import reusing, temporary
+from multilinear.engine.memory import reusing, temporary
 
 shapes = st.lists(st.integers(1, 9), min_size=1, max_size=5).map(tuple)
 
@@ -79,7 +83,7 @@ def test_iteration_finds_planted_eigenpairs(rng, rate):
     basis = np.linalg.qr(rng.standard_normal((300, 300)))[0]
     planted = rate ** np.arange(300)
     gram = (basis * planted) @ basis.T
-    values, vectors = krylov.iterate_eigenpairs(gram.__matmul__, 300, 6, 1e-11, max_steps=300)
+    values, vectors = eigen.iterate_eigenpairs(gram.__matmul__, 300, 6, 1e-11, max_steps=300)
     np.testing.assert_allclose(values, planted[:6], rtol=1e-10)
     oracles.assert_same_up_to_sign(vectors, basis[:, :6])
 
@@ -91,12 +95,47 @@ def test_signs_do_not_hang_on_rounding():
 
 @pytest.mark.parametrize("mode", [0, 1, 2])
 def test_large_products_in_strips_and_threads(rng, monkeypatch, mode):
-    monkeypatch.setattr(kernels, "_has_direct_kernel", lambda: True)
+    monkeypatch.setattr(numpy_kernels, "_has_direct_kernel", lambda: True)
     x = rng.random((150, 301, 203))[..., ::-1]
     matrix = rng.random((21, x.shape[mode]))
     expected = np.moveaxis(np.tensordot(matrix, x, (1, mode)), 0, mode)
     np.testing.assert_allclose(ml.mode_product(x, matrix, mode), expected)
     assert np.array_equal(ml.unfold(x, mode), np.moveaxis(x, mode, 0).reshape(x.shape[mode], -1))
+
+
+@given(shapes, st.sampled_from(["u1", "f4", "f8"]), st.sampled_from([20, 10**6]), st.data())
+def test_the_tuned_kernels_equal_the_plain_ones(shape, stored, cache, data):
+    rng, dtype = np.random.default_rng(0), kernels.working_dtype(np.dtype(stored))
+    layout = data.draw(st.permutations(range(len(shape))))
+    block = rng.integers(0, 256, shape).astype(stored).transpose(layout)
+    axes = sorted(data.draw(st.sets(st.sampled_from(layout))))
+    factors = {axis: rng.random((block.shape[axis], 3)).astype(dtype) for axis in axes}
+    mean = -rng.random(block.shape).astype(dtype) if data.draw(st.booleans()) else None
+
+    def results(put):
+        x, shift = put(block), None if mean is None else put(mean)
+        placed = {axis: put(factor) for axis, factor in factors.items()}
+        rows = kernels.as_matrix(x, axes, dtype, shift)
+        return [
+            *kernels.project(x, placed, dtype, shift, measure=True),
+            kernels.contract(kernels.cast(x, dtype, shift), placed),
+            rows,
+            kernels.gram(rows[:, : min(9, rows.shape[1])]),
+            kernels.row_lengths(rows),
+        ]
+
+    with mock.patch.multiple(numpy_kernels, CACHE_ELEMENTS=cache, FEW_RESULTS=cache):
+        for tuned, plain in zip(
+            results(np.asarray), results(array_api_strict.asarray), strict=True
+        ):
+            np.testing.assert_allclose(tuned, to_host(plain), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("max_iter", "expected"), [(0, (8, 0, False)), (2, (2, 2, False)), (3, (1, 3, True))]
+)
+def test_the_loop_ends_at_its_rule_or_its_limit(max_iter, expected):
+    assert alternate(lambda x: x / 2, 8, lambda old, new: old - new <= 1, max_iter) == expected
 
 
 @reusing()

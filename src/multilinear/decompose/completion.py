@@ -1,25 +1,24 @@
 """Tucker decompositions of a tensor with holes.
 
-Holes are filled from a model, and the model is swept on the filled tensor, in turn. Left at that,
-spare ranks learn to fit the observed entries with wild values in the holes. So the model that
-fills has its weak directions shrunk, by a threshold that falls for as long as held-out entries are
-predicted better. The result is then a plain decomposition of the filled tensor.
+Holes are filled from a model, and the model is swept on the filled tensor, in turn. This is
+expectation-maximisation, in which spare ranks overfit and put wild values in the holes. So a
+direction of energy e is scaled by max(0, 1 - t / e), and the threshold t falls for as long as
+held-out entries are predicted better. The result is a plain decomposition of the filled tensor.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from math import log
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from multilinear.decompose.hosvd import cheapest_order, smallest_hosvd, thin_ranks
-from multilinear.decompose.result import (
-    Decomposition,
-)
+from multilinear.decompose.rank_table import error_budget
+from multilinear.decompose.result import Decomposition, Tucker, as_result
 from multilinear.decompose.sweeps import refined, sweep_once, tucker_at_ranks
 from multilinear.engine import kernels
-from multilinear.engine.alternating import StopRule
+from multilinear.engine.alternating import StopRule, alternate
 from multilinear.engine.arrays import DOUBLE, Array, Tile, to_host
 from multilinear.engine.blocks import Blocking, Terms, shape_of
 from multilinear.engine.data import Data
@@ -37,19 +36,20 @@ SETTLED = 3e-3
 TIE = 4e-3
 #: The search ends after so many thresholds in a row that predict no better.
 PATIENCE = 2
+#: The roles of the entries.
+OBSERVED, HELD_OUT, HOLE = 0, 1, 2
+#: The share of the observed entries that is held out, and how many of them are enough.
+HELD_SHARE, ENOUGH_HELD = 0.1, 1000
+#: The most shuffled copies of the holes that are joined to choose those held out.
+MOST_COPIES = 4
+_SMALL = Blocking(size=1 << 18)
 
 #: A model's values at a tile.
 Model = Callable[[Tile], Array]
 
-OBSERVED, HELD_OUT, HOLE = 0, 1, 2
-#: The share of the observed entries that is held out, and how many of them are enough.
-HELD_SHARE, ENOUGH_HELD = 0.1, 1000
-MOST_COPIES = 4
-_SMALL = Blocking(size=1 << 18)
-
 
 @dataclass(frozen=True)
-class Misfit:
+class _Misfit:
     """A model's squared distance from the entries that it saw, those held out, and the filling."""
 
     seen: float
@@ -57,10 +57,144 @@ class Misfit:
     filling: float
 
 
-class Filled:
+@dataclass(frozen=True, eq=False)
+class _Filler:
+    """A shrunk model that fills the holes."""
+
+    #: Its `values` are from before the shrinking.
+    model: Decomposition
+    threshold: float
+    misfit: _Misfit
+    #: The sweeps since the momentum was last reset.
+    streak: int = 0
+
+
+def complete(
+    source: Source,
+    mask: ArrayLike,
+    ranks: Mapping[int, int],
+    max_error: float | None,
+    stop: StopRule,
+) -> tuple[Tucker, bool]:
+    """The decomposition at `ranks` or within `max_error`, and whether its sweeps converged."""
+    tensor = _Filled(source, _holes_of(mask, source), max_error)
+    search = _Search(tensor, stop)
+    if max_error is None:
+        found, unseen = search.at_ranks(ranks)
+    else:
+        found, unseen = search.within(error_budget(max_error, tensor.energy))
+    held_out_error = search.held_out_error(found.ranks, unseen) if tensor.held_energy else None
+    result = as_result(found, tensor.energy, source.passes + tensor.passes)
+    return replace(result, held_out_error=held_out_error), search.sweeps_left > 0
+
+
+class _Search:
+    """One search for a filling, of at most `stop.max_iter` sweeps.
+
+    It gives a result, whose error counts observed entries only, and the shrunk model that had not
+    seen the held-out entries.
+    """
+
+    def __init__(self, tensor: "_Filled", stop: StopRule) -> None:
+        self._tensor, self._stop, self.sweeps_left = tensor, stop, stop.max_iter
+        self._rounding = (16 * np.finfo(tensor.data.dtype).eps) ** 2 * tensor.energy
+
+    def at_ranks(self, ranks: Mapping[int, int]) -> tuple[Decomposition, Decomposition]:
+        unseen, filler = self._fill(ranks)
+        return self._observed(self._plain(ranks, filler, self._stop)), unseen
+
+    def within(self, budget: float) -> tuple[Decomposition, Decomposition]:
+        """The smallest model whose squared error on the observed entries is within `budget`."""
+        data = self._tensor.data
+        unseen, _ = self._fill(thin_ranks(data.shape), enough=budget / 4)
+        # The first try is sure to meet the budget, since it counts its distance from the filling
+        # as error too. Later ones allow for that distance.
+        best, allowance = None, budget
+        for _ in range(4):
+            start = smallest_hosvd(data, allowance)
+            if best and start.size >= best.size:
+                break
+            found = self._observed(refined(data, start, self._stop)[0])
+            if best and found.squared_error > budget:
+                break
+            best, allowance = found, start.squared_error * budget / (found.squared_error or 1)
+        return best or found, unseen
+
+    def held_out_error(self, ranks: Mapping[int, int], unseen: Decomposition) -> float:
+        """The relative error on the held-out entries, of a fit that did not see them."""
+        self._tensor.hold_out(True)
+        self._tensor.fill(unseen.part)
+        misfit = self._tensor.misfit(self._plain(ranks, unseen, StopRule(max_iter=2)).part)
+        return float((misfit.held_out / self._tensor.held_energy) ** 0.5)
+
+    def _fill(self, most: Mapping[int, int], enough: float = 0) -> tuple[Decomposition, ...]:
+        """Fill the holes from a model of ranks up to `most`, whose error need not pass `enough`.
+
+        Returns that model as it was without the held-out entries, and as it is with them.
+        """
+        best = filler = self._swept(None, np.inf, most)
+        self._tensor.fill(filler.model.part)
+        least, failures = filler.misfit.held_out, 0
+        while failures < PATIENCE and filler.misfit.seen > max(enough, self._rounding):
+            filler = self._settled(filler, _next_threshold(filler), most)
+            error = filler.misfit.held_out
+            failures = 0 if error < least * (1 - TIE) else failures + 1
+            least = min(least, error)
+            best = filler if error <= least * (1 + TIE) else best
+        self._tensor.hold_out(False)
+        self._tensor.fill(best.model.part)
+        return best.model, self._settled(best, best.threshold, most).model
+
+    def _settled(self, start: _Filler, threshold: float, most: Mapping[int, int]) -> _Filler:
+        """Sweep, shrink and fill until the filling stays put, with momentum while that helps."""
+
+        def update(last: _Filler) -> _Filler:
+            now = self._swept(last.model, threshold, most)
+            helps = now.misfit.filling < last.misfit.filling and not filling_settled(last, now)
+            streak = last.streak + 1 if helps else 1
+            self._tensor.fill(_ahead(last.model, now.model, momentum=(streak - 1) / (streak + 2)))
+            return replace(now, streak=streak)
+
+        def filling_settled(_: _Filler, now: _Filler) -> bool:
+            return bool(now.misfit.filling <= max(SETTLED * now.misfit.seen, self._rounding))
+
+        return alternate(update, replace(start, streak=0), filling_settled, self.sweeps_left)[0]
+
+    def _swept(
+        self, last: Decomposition | None, threshold: float, most: Mapping[int, int]
+    ) -> _Filler:
+        """One sweep, after which a direction of energy e keeps 1 - threshold / e of its size."""
+        self.sweeps_left -= 1
+        data, ranks, factors = self._tensor.data, {}, dict(last.factors if last else {})
+        for axis in cheapest_order(data.shape, most):
+            strong = int(np.sum(last.values[axis] > threshold)) if last else 1
+            ranks[axis] = min(most[axis], strong + max(2, strong // 3))
+        spectra = sweep_once(data, ranks, factors, SUBSPACE)
+        core, values = data.project(factors), {a: found.values for a, found in spectra.items()}
+        for axis, energies in values.items():
+            kept, is_strong = np.zeros_like(energies, core.dtype), energies > threshold
+            kept[is_strong] = 1 - threshold / energies[is_strong]
+            # The first direction carries the mean, near which a slice of holes should stay.
+            kept[0] = 1
+            core *= kept.reshape(-1, *[1] * (core.ndim - axis - 1))
+        model = Decomposition(core, factors, 0.0, values)
+        return _Filler(model, threshold, self._tensor.misfit(model.part))
+
+    def _plain(
+        self, ranks: Mapping[int, int], near: Decomposition, stop: StopRule
+    ) -> Decomposition:
+        """The filled tensor's decomposition, starting from `near` if that has these ranks."""
+        start = near.factors if near.ranks == ranks else None
+        return tucker_at_ranks(self._tensor.data, ranks, stop, start)[0]
+
+    def _observed(self, found: Decomposition) -> Decomposition:
+        return replace(found, squared_error=self._tensor.misfit(found.part).seen)
+
+
+class _Filled:
     """Working copies of a tensor, within the budget. Its holes start at the observed mean."""
 
-    def __init__(self, source: Source, holes: Array, max_error: float | None = None) -> None:
+    def __init__(self, source: Source, holes: Array, max_error: float | None) -> None:
         """`holes` is boolean, and broadcasts to the source's shape."""
         holes = holes.reshape(*[1] * (len(source.shape) - holes.ndim), *holes.shape)
         self._roles = np.broadcast_to(_roles(Source(holes, source.memory)), source.shape)
@@ -80,9 +214,7 @@ class Filled:
 
         self.energy, self.held_energy, total, count = known.reduce(totals, _SMALL)
         if not count:
-            raise MultilinearError(
-                "A mask holds True for observed entries, of which it needs some."
-            )
+            raise MultilinearError("`mask` marks observed entries as True, and needs some.")
         self.fill(lambda tile: np.full(shape_of(tile, source.shape), total / count, dtype))
 
     @property
@@ -107,7 +239,7 @@ class Filled:
 
         self._known.map(filled, _SMALL, self._filled.array)
 
-    def misfit(self, model: Model) -> Misfit:
+    def misfit(self, model: Model) -> _Misfit:
         def squares(block: Array, tile: Tile) -> Terms:
             values, roles = model(tile), self._roles_in(tile)
             moved, missing = values - block, roles >= self._missing
@@ -116,7 +248,7 @@ class Filled:
             parts = moved * ~missing, values * (roles == HELD_OUT), moved * missing
             return [kernels.sum_of_squares(part) for part in parts]
 
-        return Misfit(*self._filled.reduce(squares, _SMALL))
+        return _Misfit(*self._filled.reduce(squares, _SMALL))
 
     def _roles_in(self, tile: Tile) -> Array:
         roles = np.array(self._roles[tile])
@@ -124,8 +256,27 @@ class Filled:
         return roles
 
 
+def _holes_of(mask: ArrayLike, source: Source) -> Array:
+    """Where `mask` is false, in its own shape and within the budget."""
+    given = array_source(mask if np.ndim(mask) else [mask], source.memory)
+    pairs = zip(given.shape[::-1], source.shape[::-1], strict=False)
+    if len(given.shape) > len(source.shape) or any(mine not in (1, n) for mine, n in pairs):
+        raise MultilinearError(
+            f"A mask of shape {given.shape} does not fit a tensor of shape {source.shape}."
+        )
+
+    def is_hole(block: Array, _: Tile) -> Array:
+        values: Array = to_host(block)
+        if values.dtype != bool and not ((values == 0) | (values == 1)).all():
+            raise MultilinearError("`mask` holds True for observed entries, and False for holes.")
+        return np.logical_not(values)
+
+    holes: Array = given.map(is_hole, Blocking(), given.scratch(given.shape, np.dtype(bool)))
+    return holes
+
+
 def _roles(holes: Source) -> Array:
-    """Each entry's role. Those held out lie in the pattern of the holes, and so are as hard.
+    """Each entry's role. Those held out mimic the holes, so that they are as hard to predict.
 
     Shuffling a mode's indices changes nothing for a Tucker model, so a shuffled copy of the holes
     is such a pattern: missing fibres stay fibres. Copies of a dense pattern are intersected. Those
@@ -154,122 +305,6 @@ def _roles(holes: Source) -> Array:
     return found
 
 
-@dataclass(frozen=True, eq=False)
-class Completed:
-    #: Its error counts observed entries only.
-    found: Decomposition
-    #: The relative error on the held-out entries, of a fit that did not see them.
-    held_out_error: float | None
-    converged: bool
-
-
-@dataclass(frozen=True, eq=False)
-class _Filler:
-    #: Its `values` are from before the shrinking.
-    model: Decomposition
-    threshold: float
-    misfit: Misfit
-
-
-class Completion:
-    """One search for a filling, of at most `stop.max_iter` sweeps."""
-
-    def __init__(self, tensor: Filled, stop: StopRule) -> None:
-        self._tensor, self._stop, self._sweeps_left = tensor, stop, stop.max_iter
-        self._rounding = (16 * np.finfo(tensor.data.dtype).eps) ** 2 * tensor.energy
-
-    def at_ranks(self, ranks: Mapping[int, int]) -> Completed:
-        unseen, filler = self._fill(ranks)
-        return self._judged(self._observed(self._plain(ranks, filler, self._stop)), unseen)
-
-    def within(self, budget: float) -> Completed:
-        """The smallest model whose squared error on the observed entries is within `budget`."""
-        data = self._tensor.data
-        unseen, _ = self._fill(thin_ranks(data.shape), enough=budget / 4)
-        # The first try is sure to meet the budget, since it counts its distance from the filling
-        # as error too. Later ones allow for that distance.
-        best, allowance = None, budget
-        for _ in range(4):
-            start = smallest_hosvd(data, allowance)
-            if best and start.size >= best.size:
-                break
-            found = self._observed(refined(data, start, self._stop)[0])
-            if best and found.squared_error > budget:
-                break
-            best, allowance = found, start.squared_error * budget / (found.squared_error or 1)
-        return self._judged(best or found, unseen)
-
-    def _fill(self, most: Mapping[int, int], enough: float = 0) -> tuple[Decomposition, ...]:
-        """Fill the holes from a model of ranks up to `most`, whose error need not pass `enough`.
-
-        Returns that model as it was without the held-out entries, and as it is with them.
-        """
-        best = filler = self._settled(None, np.inf, most)
-        least, failures = filler.misfit.held_out, 0
-        while failures < PATIENCE and filler.misfit.seen > max(enough, self._rounding):
-            filler = self._settled(filler, _next_threshold(filler), most)
-            error = filler.misfit.held_out
-            failures = 0 if error < least * (1 - TIE) else failures + 1
-            least = min(least, error)
-            best = filler if error <= least * (1 + TIE) else best
-        self._tensor.hold_out(False)
-        self._tensor.fill(best.model.part)
-        return best.model, self._settled(best, best.threshold, most).model
-
-    def _settled(self, last: _Filler | None, threshold: float, most: Mapping[int, int]) -> _Filler:
-        """Sweep, shrink and fill until the filling stays put, with momentum while that helps."""
-        tensor, run = self._tensor, 0
-        while not (last and self._sweeps_left <= 0):
-            self._sweeps_left -= 1
-            model = self._shrunk_model(last.model if last else None, threshold, most)
-            now = _Filler(model, threshold, tensor.misfit(model.part))
-            moved = now.misfit.filling
-            if last is None or moved <= max(SETTLED * now.misfit.seen, self._rounding):
-                tensor.fill(model.part)
-                return now
-            run = run + 1 if moved < last.misfit.filling else 1
-            tensor.fill(_ahead(last.model, model, momentum=(run - 1) / (run + 2)))
-            last = now
-        return last
-
-    def _shrunk_model(
-        self, last: Decomposition | None, threshold: float, most: Mapping[int, int]
-    ) -> Decomposition:
-        """One sweep, after which a direction of energy e keeps 1 - threshold / e of its size."""
-        data, ranks, factors = self._tensor.data, {}, dict(last.factors if last else {})
-        for axis in cheapest_order(data.shape, most):
-            strong = int(np.sum(last.values[axis] > threshold)) if last else 1
-            ranks[axis] = min(most[axis], strong + max(2, strong // 3))
-        spectra = sweep_once(data, ranks, factors, SUBSPACE)
-        core, values = data.project(factors), {a: found.values for a, found in spectra.items()}
-        for axis, energies in values.items():
-            kept, is_strong = np.zeros_like(energies, core.dtype), energies > threshold
-            kept[is_strong] = 1 - threshold / energies[is_strong]
-            # The first direction carries the mean, near which a slice of holes should stay.
-            kept[0] = 1
-            core *= kept.reshape(-1, *[1] * (core.ndim - axis - 1))
-        return Decomposition(core, factors, 0.0, values)
-
-    def _plain(
-        self, ranks: Mapping[int, int], near: Decomposition, stop: StopRule
-    ) -> Decomposition:
-        """The filled tensor's decomposition, starting from `near` if that has these ranks."""
-        start = near.factors if near.ranks == ranks else None
-        return tucker_at_ranks(self._tensor.data, ranks, stop, start)[0]
-
-    def _observed(self, found: Decomposition) -> Decomposition:
-        return replace(found, squared_error=self._tensor.misfit(found.part).seen)
-
-    def _judged(self, found: Decomposition, unseen: Decomposition) -> Completed:
-        tensor, error = self._tensor, None
-        if tensor.held_energy:
-            tensor.hold_out(True)
-            tensor.fill(unseen.part)
-            misfit = tensor.misfit(self._plain(found.ranks, unseen, StopRule(max_iter=2)).part)
-            error = (misfit.held_out / tensor.held_energy) ** 0.5
-        return Completed(found, error, self._sweeps_left > 0)
-
-
 def _next_threshold(filler: _Filler) -> float:
     """Low enough to let in another direction, or much lower if the ranks have room for none."""
     weak = [value for values in filler.model.values.values() for value in values[1:].tolist()]
@@ -285,22 +320,3 @@ def _ahead(before: Decomposition, now: Decomposition, momentum: float) -> Model:
     ahead = replace(now, core=now.core * (1 + momentum))
     behind = replace(before, core=before.core * momentum)
     return lambda tile: ahead.part(tile) - behind.part(tile)
-
-
-def holes_of(mask: Any, source: Source) -> Array:
-    """Where `mask` is false, in its own shape and within the budget."""
-    given = array_source(mask if np.ndim(mask) else [mask], source.memory)
-    pairs = zip(given.shape[::-1], source.shape[::-1], strict=False)
-    if len(given.shape) > len(source.shape) or any(mine not in (1, n) for mine, n in pairs):
-        raise MultilinearError(
-            f"A mask of shape {given.shape} does not fit a tensor of shape {source.shape}."
-        )
-
-    def is_hole(block: Array, _: Tile) -> Array:
-        values: Array = to_host(block)
-        if values.dtype != bool and not ((values == 0) | (values == 1)).all():
-            raise MultilinearError("A mask holds True for observed entries, and False for holes.")
-        return np.logical_not(values)
-
-    holes: Array = given.map(is_hole, Blocking(), given.scratch(given.shape, np.dtype(bool)))
-    return holes

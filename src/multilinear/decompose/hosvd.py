@@ -1,12 +1,15 @@
-"""The higher-order SVD (De Lathauwer, De Moor and Vandewalle, 2000), and its sequential form."""
+"""The higher-order SVD (De Lathauwer, De Moor and Vandewalle, 2000), and its sequential form.
+
+The factor U_k holds the leading left singular vectors of the mode-k unfolding, and the core is the
+tensor multiplied by every U_kᵀ. The sequential form multiplies by each before finding the next.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
-from typing import Any
 
 from multilinear.decompose.rank_table import THOROUGH_UP_TO, cheapest, error_budget, rank_table
-from multilinear.decompose.result import Decomposition, Tensor, Tucker, as_result, surveyed_data
+from multilinear.decompose.result import Decomposition, Tucker, as_result, surveyed_data
 from multilinear.engine import kernels
 from multilinear.engine.arrays import Factors, Shape
 from multilinear.engine.data import Data
@@ -15,20 +18,20 @@ from multilinear.engine.ranks import RankRequest, check_ranks
 from multilinear.engine.spectrum import EXACT, SUBSPACE, Accuracy, Keep, leading
 from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
-from multilinear.io.dataset import source_of
+from multilinear.io.dataset import Samples, source_of
 
 #: A mode this short is cheaper to keep whole than to risk cutting too early.
 SHORT_MODE = 16
 
 
 def hosvd(
-    x: Tensor,
+    x: Samples,
     ranks: RankRequest | None = None,
     max_error: float | None = None,
     sequential: bool = True,
     *,
     memory: int | str | None = None,
-    device: Any = None,
+    device: object = None,
 ) -> Tucker:
     """The higher-order SVD of a tensor of any order.
 
@@ -48,45 +51,51 @@ def hosvd(
         The working-memory budget. By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the data to.
+
+    References
+    ----------
+    L. De Lathauwer, B. De Moor and J. Vandewalle, "A multilinear singular value decomposition",
+    SIAM J. Matrix Anal. Appl. 21(4), 2000. N. Vannieuwenhoven, R. Vandebril and K. Meerbergen,
+    "A new truncation strategy for the higher-order singular value decomposition", SIAM J. Sci.
+    Comput. 34(2), 2012.
+
+    Examples
+    --------
+    >>> ml.hosvd(ml.make_faces(people=4).images, max_error=0.1).relative_error <= 0.1
+    True
     """
     source = source_of(x, memory, device)
     by_mode = thin_ranks(source.shape) if ranks is None else check_ranks(ranks, source.shape)
     with own_cores():
         data = surveyed_data(source, ranks, max_error)
-        order = cheapest_order(source.shape, by_mode)
-        keeps = {axis: Keep(by_mode[axis], lose_share=float(ranks is not None)) for axis in order}
-        if max_error is not None:
-            budget = error_budget(max_error, data.energy)
-            found = smallest_hosvd(data, budget, sequential=sequential)
-        elif not sequential:
-            found = classic(data, keeps)
-        elif ranks is None:
-            return as_result(sequential(data, keeps, accuracy=EXACT), data.energy, source.passes)
+        if max_error is None:
+            found = _at_ranks(data, by_mode, is_exact=ranks is None, is_sequential=sequential)
         else:
-            found = sequential(data, keeps)
-        if sequential:
-            found = all_orthogonal(found, source.memory)
+            budget = error_budget(max_error, data.energy)
+            found = smallest_hosvd(data, budget, is_sequential=sequential)
+            found = all_orthogonal(found, source.memory) if sequential else found
         return as_result(found, data.energy, source.passes)
 
 
-def thin_ranks(shape: Shape) -> dict[int, int]:
-    """No mode has more independent fibres than the product of the others."""
-    return {axis: min(length, prod(shape) // length) for axis, length in enumerate(shape)}
+def _at_ranks(
+    data: Data, ranks: Mapping[int, int], *, is_exact: bool, is_sequential: bool
+) -> Decomposition:
+    order = cheapest_order(data.shape, ranks)
+    keeps = {axis: Keep(ranks[axis], lose_share=0.0 if is_exact else 1.0) for axis in order}
+    if not is_sequential:
+        return classic(data, keeps)
+    if is_exact:
+        return sequential(data, keeps, accuracy=EXACT)
+    return all_orthogonal(sequential(data, keeps), data.source.memory)
 
 
-def classic(data: Data, keeps: Mapping[int, Keep]) -> Decomposition:
+def classic(
+    data: Data, keeps: Mapping[int, Keep], squared_error: float | None = None
+) -> Decomposition:
     """Each factor from the whole tensor's unfolding."""
     spectra = {axis: leading(Unfolding(data, (axis,)), keep) for axis, keep in keeps.items()}
-    found = with_factors(data, {axis: spectrum.vectors for axis, spectrum in spectra.items()})
+    found = with_factors(data, {axis: s.vectors for axis, s in spectra.items()}, squared_error)
     return replace(found, values={axis: spectrum.values for axis, spectrum in spectra.items()})
-
-
-def with_factors(data: Data, factors: Factors, squared_error: float | None = None) -> Decomposition:
-    """The best core for orthonormal `factors`."""
-    core = data.project(factors)
-    if squared_error is None:
-        squared_error = data.lost_energy(factors, data.energy - kernels.sum_of_squares(core))
-    return Decomposition(core, dict(factors), squared_error, {})
 
 
 def sequential(
@@ -108,6 +117,19 @@ def sequential(
     return Decomposition(core, factors, lost, values)
 
 
+def thin_ranks(shape: Shape) -> dict[int, int]:
+    """No mode has more independent fibres than the product of the others."""
+    return {axis: min(length, prod(shape) // length) for axis, length in enumerate(shape)}
+
+
+def with_factors(data: Data, factors: Factors, squared_error: float | None = None) -> Decomposition:
+    """The best core for orthonormal `factors`."""
+    core = data.project(factors)
+    if squared_error is None:
+        squared_error = data.lost_energy(factors, data.energy - kernels.sum_of_squares(core))
+    return Decomposition(core, dict(factors), squared_error, {})
+
+
 def cheapest_order(shape: Shape, ranks: Mapping[int, int]) -> list[int]:
     """The modes by how much each shrinks the tensor per unit of work, best first."""
 
@@ -121,30 +143,27 @@ def cheapest_order(shape: Shape, ranks: Mapping[int, int]) -> list[int]:
 def all_orthogonal(found: Decomposition, memory: int) -> Decomposition:
     """The same tensor, rotated so that the core's slices are orthogonal, with falling norms."""
     data = found.core_data(memory)
-    spectra = {
-        axis: leading(Unfolding(data, (axis,)), Keep(data.shape[axis])) for axis in found.factors
-    }
-    rotation = with_factors(data, {axis: s.vectors for axis, s in spectra.items()}, 0.0)
-    return found.refined_by(replace(rotation, values={a: s.values for a, s in spectra.items()}))
+    keeps = {axis: Keep(data.shape[axis]) for axis in found.factors}
+    return found.refined_by(classic(data, keeps, squared_error=0.0))
 
 
-def smallest_hosvd(data: Data, budget: float, *, sequential: bool = True) -> Decomposition:
+def smallest_hosvd(data: Data, budget: float, *, is_sequential: bool = True) -> Decomposition:
     """An HOSVD whose squared error is within `budget`, with the budget split for the least size.
 
-    A roomy HOSVD comes first. Its core prices every way to cut it further, so that neither the
-    order of the modes nor an even split decides the ranks.
+    An HOSVD at generous ranks comes first. Its core gives the error of every further truncation,
+    so that neither the order of the modes nor an even split decides the ranks.
     """
     shape, memory = data.shape, data.source.memory
     thorough = prod(shape) <= THOROUGH_UP_TO
     even_share = budget / (data.energy or 1.0) / len(shape)
-    roomy = Keep(lose_share=even_share / (10 if thorough else 4))
+    generous = Keep(lose_share=even_share / (10 if thorough else 4))
     thin = thin_ranks(shape)
     keeps = {
-        axis: replace(roomy, rank=thin[axis]) if shape[axis] <= SHORT_MODE else roomy
+        axis: replace(generous, rank=thin[axis]) if shape[axis] <= SHORT_MODE else generous
         for axis in sorted(thin, key=shape.__getitem__)
     }
     with stage("Choosing ranks"):
-        if not sequential:
+        if not is_sequential:
             return trimmed(classic(data, keeps), shape, budget, memory)
         found = sequential(data, keeps, judged_against=budget)
         best = trimmed(found, shape, budget, memory)

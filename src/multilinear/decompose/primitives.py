@@ -14,26 +14,8 @@ from multilinear.engine.sources.opening import is_masked_array, keeping_mask, re
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
 
+#: Threads repay their start on arrays of at least this many bytes.
 THREADS_PAY_FROM = 2_000_000
-
-
-def _checked_mode(mode: int, order: int) -> int:
-    if not isinstance(mode, Integral) or not -order <= mode < order:
-        raise MultilinearError(
-            f"Mode {mode!r} does not exist: a tensor of order {order} has modes 0 to {order - 1}."
-        )
-    return int(mode) % order
-
-
-def _plain(x: ArrayLike) -> Array:
-    if type(x) is not np.ndarray:
-        refuse_masks(x)
-    return np.asarray(x)
-
-
-def _plain_or_masked(x: ArrayLike) -> Array:
-    array: Array = x if type(x) is np.ndarray else keeping_mask(x)
-    return array if is_masked_array(array) else _plain(array)
 
 
 def unfold(x: ArrayLike, mode: int) -> Array:
@@ -87,3 +69,22 @@ def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
     if tensor.nbytes < THREADS_PAY_FROM or dtype.kind == "c" or not operator.size:
         return project(tensor, {mode: operator.T.astype(dtype)}, dtype, None)[0]
     return Data(Source(tensor), dtype).project({mode: operator.T})
+
+
+def _checked_mode(mode: int, order: int) -> int:
+    if not isinstance(mode, Integral) or not -order <= mode < order:
+        raise MultilinearError(
+            f"Mode {mode!r} does not exist: a tensor of order {order} has modes 0 to {order - 1}."
+        )
+    return int(mode) % order
+
+
+def _plain(x: ArrayLike) -> Array:
+    if type(x) is not np.ndarray:
+        refuse_masks(x)
+    return np.asarray(x)
+
+
+def _plain_or_masked(x: ArrayLike) -> Array:
+    array: Array = x if type(x) is np.ndarray else keeping_mask(x)
+    return array if is_masked_array(array) else _plain(array)

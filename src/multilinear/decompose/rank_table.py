@@ -10,7 +10,7 @@ from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile, namespace, to_host
 from multilinear.engine.data import Data
 
-#: Up to this many elements, fits are cheap enough to spend on long shots and tiny savings.
+#: Up to this many elements, a fit is so cheap that even unpromising ranks are tried.
 THOROUGH_UP_TO = 1_000_000
 #: Beyond this many choices, neighbouring ranks are merged.
 MAX_CHOICES = 120_000
@@ -51,31 +51,27 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: fl
     """
     shape = kernels.projected_shape(data.shape, bases)
     ranks = _candidates({axis: (fewest[axis], shape[axis]) for axis in sorted(fewest)})
-    bins = {
-        axis: np.eye(len(edges), dtype=data.dtype)[
-            np.searchsorted(edges, np.arange(shape[axis]) + 1)
-        ]
-        for axis, edges in ranks.items()
-    }
-    merged = [
-        axis for axis, edges in ranks.items() if len(edges) < shape[axis] or axis not in bases
-    ]
     uncut = tuple(axis for axis in range(len(shape)) if axis not in ranks)
     centring, working = data.centring, data.put_factors(bases)
-    bins = dict(data.source.backend.put_factors(bins, DOUBLE if uncut else data.dtype))
+    # Per axis, the matrix that adds up the slices between neighbouring candidate ranks.
+    bins = {}
+    for axis, edges in ranks.items():
+        if len(edges) < shape[axis] or axis not in bases:
+            owners = np.searchsorted(edges, np.arange(shape[axis]) + 1)
+            bins[axis] = data.put(
+                owners[:, None] == np.arange(len(edges)), DOUBLE if uncut else None
+            )
 
     def binned_energy(block: Array, tile: Tile) -> tuple[Array]:
         xp = namespace(block)
         squares = xp.square(centring.project(block, tile, working)[0])
         if uncut:
             squares = xp.sum(squares, axis=uncut, keepdims=True, dtype=xp.float64)
-        binning = {axis: bins[axis][tile[axis], :] for axis in merged}
+        binning = {axis: matrix[tile[axis], :] for axis, matrix in bins.items()}
         return (to_host(kernels.contract(squares, binning)),)
 
-    energy = data.source.reduce(
-        binned_energy,
-        replace(data.blocking(bases), fixed_bytes=16 * prod(map(len, ranks.values()))),
-    )[0].squeeze(uncut)
+    blocking = replace(data.blocking(bases), fixed_bytes=16 * prod(map(len, ranks.values())))
+    energy = data.source.reduce(binned_energy, blocking)[0].squeeze(uncut)
     outside = 0.0
     if bases and data.can_subtract(10 * budget):
         outside = max(0.0, data.energy - energy.sum())

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import prod, sqrt
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from multilinear.engine import eigen, kernels
 from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile
@@ -20,10 +20,8 @@ from multilinear.engine.sources.source import Mapped, Source
 from multilinear.engine.survey import survey
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.exports import Destination, delivered
-from multilinear.io.images.collection import ImageCollection
 from multilinear.io.model_file import Saved, save_model
 
-Tensor = ArrayLike | ImageCollection
 #: Float64 products of this size cannot promise less.
 SMALLEST_ERROR = 1e-13
 
@@ -75,27 +73,30 @@ class Decomposition:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TuckerModel:
+    """The saved fields, which `Tucker` describes."""
+
     core: Array
-    #: One (length, rank) matrix with orthonormal columns per mode; None where it is left alone.
     factors: tuple[Array | None, ...]
-    #: Per mode, the singular value that goes with each column of the factor.
     singular_values: tuple[Array | None, ...]
-    #: ‖to_array() - x‖ / ‖x‖; with a mask, over the observed entries.
     relative_error: float
     #: Whether the core is a diagonal matrix, whose entries fold into one factor.
     is_svd: bool = False
-    #: How many times over the tensor was read.
     n_passes: float | None = None
-    #: With a mask, the relative error on observed entries that stood in for the holes.
     held_out_error: float | None = None
 
     def __post_init__(self) -> None:
-        require_consistent(len(self.factors) == len(self.singular_values) == self.core.ndim > 0)
+        require_consistent(
+            len(self.factors) == len(self.singular_values) == self.core.ndim > 0, "singular_values"
+        )
         for factor, rank in zip(self.factors, self.core.shape, strict=True):
-            require_consistent(factor is None or factor.shape[1:] == (rank,))
-            require_consistent(factor is None or self.core.dtype.kind == factor.dtype.kind == "f")
-        require_consistent(0 < self.core.size <= prod(self.shape))
-        require_consistent(not self.is_svd or all(factor is not None for factor in self.factors))
+            require_consistent(factor is None or factor.shape[1:] == (rank,), "factors")
+            require_consistent(
+                factor is None or self.core.dtype.kind == factor.dtype.kind == "f", "factors"
+            )
+        require_consistent(0 < self.core.size <= prod(self.shape), "core")
+        require_consistent(
+            not self.is_svd or all(factor is not None for factor in self.factors), "is_svd"
+        )
 
     @property
     def _by_axis(self) -> Factors:
@@ -104,8 +105,7 @@ class TuckerModel:
     @property
     def shape(self) -> Shape:
         """The shape of the whole tensor."""
-        lengths = {axis: len(u) for axis, u in enumerate(self.factors) if u is not None}
-        return kernels.replaced(self.core.shape, lengths)
+        return kernels.projected_shape(self.core.shape, kernels.transposed(self._by_axis))
 
     @property
     def ranks(self) -> Shape:
@@ -122,19 +122,13 @@ class TuckerModel:
         """The whole tensor, still to be computed."""
         # The source is only a shape to cut into blocks: it takes no memory.
         frame = Source(np.broadcast_to(np.zeros((), self.core.dtype), self.shape))
-        core, factors = self.core, self._by_axis
+        core, expand = self.core, partial(kernels.expand_part, self.core, self._by_axis)
         blocking = Blocking(size=max(CACHE_ELEMENTS, 4 * core.size))
-        return Mapped(
-            frame,
-            lambda _, tile: kernels.expand_part(core, factors, tile),
-            blocking,
-            self.shape,
-            core.dtype,
-        )
+        return Mapped(frame, lambda _, tile: expand(tile), blocking, self.shape, core.dtype)
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: object) -> Array:
         """`to_array()[key]`, for integers and slices, without building the rest."""
-        parts = list(key) if isinstance(key, tuple) else [key]
+        parts: list[Any] = list(key) if isinstance(key, tuple) else [key]
         if not all(part is ... or isinstance(part, Integral | slice) for part in parts):
             raise IndexError("Only integers, slices and '...' can index a decomposition.")
         if ... not in parts:
@@ -163,14 +157,9 @@ class TuckerModel:
     def __repr__(self) -> str:
         return f"<Tucker of {self.shape}, ranks {self.ranks}, error {self.relative_error:.4g}>"
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "shape": self.shape,
-            "ranks": self.ranks,
-            "relative_error": self.relative_error,
-            "held_out_error": self.held_out_error,
-            "compression_ratio": self.compression_ratio,
-        }
+    def summary(self) -> dict[str, object]:
+        names = ("shape", "ranks", "relative_error", "held_out_error", "compression_ratio")
+        return {name: getattr(self, name) for name in names}
 
 
 class Tucker(TuckerModel):
@@ -209,7 +198,8 @@ def check_error(max_error: float | None, ranks: object) -> None:
     if max_error is not None and max_error < SMALLEST_ERROR:
         raise MultilinearError(
             f"A relative error of {max_error:g} is below float64's rounding. Ask for "
-            f"{SMALLEST_ERROR:g} or more, or give neither ranks nor max_error for an exact result."
+            f"{SMALLEST_ERROR:g} or more, or give neither `ranks` nor `max_error` for an exact "
+            "result."
         )
 
 
@@ -217,7 +207,7 @@ def surveyed_data(source: Source, ranks: object, max_error: float | None) -> Dat
     check_error(max_error, ranks)
     exact = ranks is None and max_error is None
     if exact:
-        remedy = "Give ranks or max_error."
+        remedy = "Give `ranks` or `max_error`."
         require_memory(2 * prod(source.shape) * DOUBLE.itemsize, "An exact decomposition", remedy)
     data = survey(source, max_error=max_error).data
     return data.in_double() if exact and data.dtype != DOUBLE else data
@@ -228,11 +218,6 @@ def as_result(
 ) -> Tucker:
     axes = range(found.core.ndim)
     values: dict[int, Array] = {axis: np.sqrt(squares) for axis, squares in found.values.items()}
-    return Tucker(
-        np.asarray(found.core),
-        tuple(found.factors.get(axis) for axis in axes),
-        tuple(values.get(axis) for axis in axes),
-        sqrt(found.squared_error / energy) if energy else 0.0,
-        is_svd,
-        passes,
-    )
+    factors, singular = tuple(map(found.factors.get, axes)), tuple(map(values.get, axes))
+    error = sqrt(found.squared_error / energy) if energy else 0.0
+    return Tucker(np.asarray(found.core), factors, singular, error, is_svd, passes)

@@ -1,7 +1,6 @@
-"""The truncated singular value decomposition of a matrix."""
+"""The truncated SVD, X ≈ U S Vᵀ: the nearest matrix of its rank (Eckart and Young, 1936)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -23,12 +22,22 @@ def truncated_svd(
     max_error: float | None = None,
     *,
     memory: int | str | None = None,
-    device: Any = None,
+    device: object = None,
 ) -> Tucker:
     """The best approximation of `matrix` at `rank`, or at the least rank within `max_error`.
 
     With neither, the exact thin SVD. ``core`` is the diagonal matrix of singular values, and
     ``factors`` holds the left and the right singular vectors, as columns.
+
+    References
+    ----------
+    C. Eckart and G. Young, "The approximation of one matrix by another of lower rank",
+    Psychometrika 1(3), 1936.
+
+    Examples
+    --------
+    >>> ml.truncated_svd([[3.0, 0.0], [0.0, 4.0]], rank=1).core
+    array([[4.]])
     """
     source = source_of(matrix, memory, device)
     if len(source.shape) != 2:
@@ -47,10 +56,10 @@ def truncated_svd(
             keep = Keep(rank or min(source.shape))
         else:
             keep = Keep(lose_share=error_budget(max_error, 1.0))
-        return as_result(svd(data, keep), data.energy, source.passes, is_svd=True)
+        return as_result(_svd(data, keep), data.energy, source.passes, is_svd=True)
 
 
-def svd(data: Data, keep: Keep) -> Decomposition:
+def _svd(data: Data, keep: Keep) -> Decomposition:
     """A matrix's leading singular triplets. The left vectors' signs are fixed."""
     short = int(data.shape[1] <= data.shape[0])
     found, other = both_sides(Unfolding(data, (short,)), keep, EXACT)

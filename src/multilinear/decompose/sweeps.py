@@ -1,24 +1,27 @@
-"""The one sweep: improve each factor in turn, given the others, until the error settles."""
+"""Higher-order orthogonal iteration: the sweeps under CSA, MPCA, Tucker and completion.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+Given the other factors, the best U_k holds the leading left singular vectors of the mode-k
+unfolding of X multiplied by every other U_jᵀ. A sweep replaces each factor in turn.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
-from multilinear.decompose.hosvd import (
-    all_orthogonal,
-    cheapest_order,
-    smallest_hosvd,
-    trimmed,
-    with_factors,
-)
+from multilinear.decompose.hosvd import all_orthogonal, cheapest_order, with_factors
 from multilinear.decompose.result import Decomposition
 from multilinear.engine import kernels
-from multilinear.engine.alternating import DEFAULT_TOLERANCE, StopRule
-from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape
+from multilinear.engine.alternating import (
+    DEFAULT_TOLERANCE,
+    StopRule,
+    alternate,
+    objective_settled,
+    similarity_settled,
+)
+from multilinear.engine.arrays import DOUBLE, Array, Factors
 from multilinear.engine.data import Data
-from multilinear.engine.progress import stage
 from multilinear.engine.spectrum import EXACT, SUBSPACE, Accuracy, Keep, Spectrum, leading
 from multilinear.engine.unfolding import Unfolding
 
@@ -35,6 +38,8 @@ class Sweep:
 
     similarity: dict[int, float]
     squared_error: float
+    #: The energy that each update recovered, where that is known.
+    gains: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Fit:
 
     factors: dict[int, Array]
     history: tuple[Sweep, ...]
-    converged: bool
+    converged: bool = False
 
     @classmethod
     def outright(cls, axis: int, factor: Array, squared_error: float) -> "Fit":
@@ -56,11 +61,6 @@ class Fit:
         return self.history[-1].squared_error
 
 
-def identity_start(shape: Shape, ranks: Mapping[int, int]) -> dict[int, Array]:
-    """The published start: the first columns of the identity."""
-    return {axis: np.eye(shape[axis], ranks[axis]) for axis in sorted(ranks)}
-
-
 def run_sweeps(
     data: Data,
     ranks: Mapping[int, int],
@@ -71,127 +71,57 @@ def run_sweeps(
     """Sweep until `stop` holds.
 
     With no `start`, the first sweep is the sequential HOSVD. No update raises the error, so the
-    result is never worse than that. A start from a sample of the data could promise nothing.
-    `bases` holds the leading directions of the modes' whole unfoldings, if they are known.
+    result is never worse than that. `bases` holds the leading directions of the modes' whole
+    unfoldings, if they are known.
     """
     if not ranks:
         return Fit({}, (Sweep({}, 0.0),), converged=True)
     order = list(start) if start else cheapest_order(data.shape, ranks)
-    factors, ranks = dict(start or {}), {axis: ranks[axis] for axis in order}
+    ranks = {axis: ranks[axis] for axis in order}
     on_objective = stop.rule == "objective"
     # One factor alone is found outright, so nothing later would correct a loose solution.
     loose = on_objective and len(ranks) > 1 and stop.tol >= DEFAULT_TOLERANCE["objective"]
-    history: list[Sweep] = []
-    for number in range(1, stop.max_iter + 1):
-        previous = dict(factors) or identity_start(data.shape, ranks)
-        with stage(f"Sweep {number}"):
-            updates = ranks
-            if bases and not factors and len(ranks) > 1:
-                factors[order[0]] = bases[order[0]][:, : ranks[order[0]]]
-                updates = {axis: ranks[axis] for axis in order[1:]}
-            spectra = sweep_once(data, updates, factors, SUBSPACE if loose else EXACT)
-            gains = _gains(spectra, previous) if history else []
-            error = _squared_error(data, factors, spectra[order[-1]], history, gains)
-        if history and error > history[-1].squared_error:
-            # Only rounding can raise it.
+
+    def update(fit: Fit) -> Fit:
+        known = {} if fit.factors else _first_factor(ranks, bases)
+        factors = fit.factors | known
+        unknown = {axis: rank for axis, rank in ranks.items() if axis not in known}
+        spectra = sweep_once(data, unknown, factors, SUBSPACE if loose else EXACT)
+        sweep = _measured(data, fit, factors, spectra)
+        if fit.history and sweep.squared_error > fit.squared_error:  # Only rounding raises it.
             if on_objective:
-                return Fit(previous, tuple(history), converged=True)
-            error = history[-1].squared_error
-        similarity = {axis: _similarity(factors[axis], previous[axis]) for axis in factors}
-        history.append(Sweep(similarity, error))
+                return fit
+            sweep = replace(sweep, squared_error=fit.squared_error)
+        return Fit(factors, (*fit.history, sweep))
+
+    def has_converged(before: Fit, fit: Fit) -> bool:
+        last = fit.history[-1]
         if not on_objective:
-            done = number > 2 and min(similarity.values()) > 1 - stop.tol
-        elif len(factors) == 1 or error <= (8 * np.finfo(data.dtype).eps) ** 2 * data.energy:
-            done = True
-        else:
-            done = _still_to_gain(history, gains) <= 2 * stop.tol * error
-        if done:
-            return Fit(factors, tuple(history), converged=True)
-    return Fit(factors, tuple(history), converged=False)
+            return similarity_settled(len(fit.history), min(last.similarity.values()), stop.tol)
+        if fit is before or len(ranks) == 1 or _is_rounding(data, last.squared_error):
+            return True
+        return objective_settled([s.squared_error for s in fit.history[-3:]], last.gains, stop.tol)
+
+    fit, _, converged = alternate(update, Fit(dict(start or {}), ()), has_converged, stop.max_iter)
+    return Fit(fit.factors, fit.history, converged)
 
 
 def sweep_once(
     data: Data, ranks: Mapping[int, int], factors: dict[int, Array], accuracy: Accuracy = EXACT
 ) -> dict[int, Spectrum]:
-    """Replace each of `factors`, in place and in the order of `ranks`, by the best one given
-    the others. A mode that has no factor yet is left whole."""
-    spectra: dict[int, Spectrum] = {}
-    applied: set[int] = set()
+    """Update `factors` in place, in the order of `ranks`. A mode without one yet is left whole."""
+    spectra, tensor = {}, _PartialProduct(data, list(ranks))
     for axis, rank in ranks.items():
-        # Applying the finished factors once spares each later mode a pass over the data.
-        finished = {other: factors[other] for other in spectra if other not in applied}
-        if finished and len(spectra) < len(ranks) - 1 and _fits_cache(data, finished):
-            data, applied = data.shrunk(finished), set(spectra)
-        others = {other: u for other, u in factors.items() if other not in {axis, *applied}}
-        if others and 0 in {axis, *others} and not data.is_small:
-            # With the samples projected too, no axis is left to sum blocks over.
-            matrix = Unfolding(data.shrunk(others), (axis,))
-        else:
-            matrix = Unfolding(data, (axis,), others)
-        # Columns of the identity are a worse guess than random ones.
-        guess = factors[axis] if np.count_nonzero(factors.get(axis, 0)) > rank else None
-        spectra[axis] = leading(matrix, Keep(rank), accuracy, guess)
+        matrix = tensor.times_all_but(axis, factors)
+        spectra[axis] = leading(matrix, Keep(rank), accuracy, _warm_start(factors.get(axis), rank))
         factors[axis] = spectra[axis].vectors
     return spectra
-
-
-def _fits_cache(data: Data, factors: Factors) -> bool:
-    size = prod(kernels.projected_shape(data.shape, factors)) * data.dtype.itemsize
-    return size <= data.source.cache_bytes
-
-
-def _similarity(new: Array, old: Array) -> float:
-    return min(1.0, float(np.abs(np.einsum("ij,ij->j", new, old, dtype=DOUBLE)).mean()))
-
-
-def _gains(spectra: Mapping[int, Spectrum], previous: Factors) -> list[float]:
-    """The energy that each update recovered, if every one of them formed a Gram matrix.
-
-    The old and the new factor are judged by the same matrix, so that its rounding cancels.
-    """
-    gains = []
-    for axis, found in spectra.items():
-        old, new = previous[axis], found.vectors
-        if found.gram is None or not old.dtype == new.dtype == DOUBLE:
-            return []
-        gains.append(
-            max(0.0, float(np.vdot(new, found.gram @ new) - np.vdot(old, found.gram @ old)))
-        )
-    return gains
-
-
-def _squared_error(
-    data: Data, factors: Factors, last: Spectrum, history: list[Sweep], gains: list[float]
-) -> float:
-    """The error after a sweep. A small one takes a pass to measure, unless the gains give it."""
-    if gains:
-        error = history[-1].squared_error - sum(gains)
-        if error > max(GAINS_FLOOR * data.energy, history[0].squared_error / 2):
-            return error
-    return data.lost_energy(factors, data.energy - (last.energy - last.discarded))
-
-
-def _still_to_gain(history: Sequence[Sweep], gains: list[float]) -> float:
-    """What all later sweeps would recover, if the gains go on falling at their latest rate.
-
-    The margins are wide, because convergence slows down as the easy directions settle.
-    """
-    if len(history) == 1:
-        return np.inf
-    *earlier, last = -np.diff([sweep.squared_error for sweep in history[-3:]])
-    if earlier and earlier[0] > last:
-        margin = 20 * last / (earlier[0] - last)
-    elif not earlier and gains and gains[0] > gains[-1]:
-        # After the second sweep, the only trend is that from its first update to its last.
-        margin = 200 * gains[-1] / (gains[0] - gains[-1])
-    else:
-        margin = 1000
-    return float(last * np.clip(margin, 1, 1000))
 
 
 def tucker_at_ranks(
     data: Data, ranks: Mapping[int, int], stop: StopRule, start: Factors | None = None
 ) -> Outcome:
+    """The sweeps' factors with their core, rotated to be all-orthogonal."""
     fit = run_sweeps(data, ranks, stop, start)
     found = with_factors(data, fit.factors, fit.squared_error)
     return all_orthogonal(found, data.source.memory), fit.converged
@@ -205,11 +135,72 @@ def refined(data: Data, start: Decomposition, stop: StopRule) -> Outcome:
     return found, converged
 
 
-def tucker_within(data: Data, budget: float, stop: StopRule) -> Outcome:
-    """Sweeps lower the error, which may free a rank to cut, which calls for more sweeps."""
-    best = smallest_hosvd(data, budget)
-    while True:
-        found, converged = refined(data, best, stop)
-        best = trimmed(found, data.shape, budget, data.source.memory)
-        if best.size == found.size:
-            return found, converged
+class _PartialProduct:
+    """The data times the factors that a sweep has finished, which spares later modes a pass."""
+
+    def __init__(self, data: Data, order: list[int]) -> None:
+        self._data, self._order = data, order
+        self._applied: set[int] = set()
+
+    def times_all_but(self, axis: int, factors: Factors) -> Unfolding:
+        """The unfolding along `axis` of the data multiplied by every other factor."""
+        earlier = self._order[: self._order.index(axis)]
+        finished = {other: factors[other] for other in earlier if other not in self._applied}
+        if finished and axis != self._order[-1] and self._fits_cache(finished):
+            self._data, self._applied = self._data.shrunk(finished), set(earlier)
+        others = {other: u for other, u in factors.items() if other not in {axis, *self._applied}}
+        if others and 0 in {axis, *others} and not self._data.is_small:
+            # With the samples projected too, no axis is left to sum blocks over.
+            return Unfolding(self._data.shrunk(others), (axis,))
+        return Unfolding(self._data, (axis,), others)
+
+    def _fits_cache(self, factors: Factors) -> bool:
+        size = prod(kernels.projected_shape(self._data.shape, factors)) * self._data.dtype.itemsize
+        return size <= self._data.source.cache_bytes
+
+
+def _first_factor(ranks: Mapping[int, int], bases: Factors | None) -> dict[int, Array]:
+    """The first update sees the whole tensor, so a known basis of its mode is its result."""
+    axis = next(iter(ranks))
+    return {axis: bases[axis][:, : ranks[axis]]} if bases and len(ranks) > 1 else {}
+
+
+def _warm_start(factor: Array | None, rank: int) -> Array | None:
+    """The last factor, unless it is columns of the identity, a worse guess than random ones."""
+    return factor if factor is not None and np.count_nonzero(factor) > rank else None
+
+
+def _measured(data: Data, before: Fit, factors: Factors, spectra: Mapping[int, Spectrum]) -> Sweep:
+    """The record of a sweep. A small error takes a pass to measure, unless the gains give it."""
+    previous = before.factors or {axis: np.eye(*u.shape) for axis, u in factors.items()}
+    similarity = {axis: _similarity(factors[axis], previous[axis]) for axis in factors}
+    gains = _gains(spectra, previous) if before.history else ()
+    if gains:
+        error = before.squared_error - sum(gains)
+        if error > max(GAINS_FLOOR * data.energy, before.history[0].squared_error / 2):
+            return Sweep(similarity, error, gains)
+    *_, last = spectra.values()
+    error = data.lost_energy(factors, data.energy - (last.energy - last.discarded))
+    return Sweep(similarity, error, gains)
+
+
+def _is_rounding(data: Data, squared_error: float) -> bool:
+    return bool(squared_error <= (8 * np.finfo(data.dtype).eps) ** 2 * data.energy)
+
+
+def _similarity(new: Array, old: Array) -> float:
+    return min(1.0, float(np.abs(np.einsum("ij,ij->j", new, old, dtype=DOUBLE)).mean()))
+
+
+def _gains(spectra: Mapping[int, Spectrum], previous: Factors) -> tuple[float, ...]:
+    """The energy that each update recovered, if every one of them formed a Gram matrix.
+
+    The old and the new factor are judged by the same matrix, so that its rounding cancels.
+    """
+    gains = []
+    for axis, found in spectra.items():
+        old, new = previous[axis], found.vectors
+        if found.gram is None or not old.dtype == new.dtype == DOUBLE:
+            return ()
+        gains.append(float(np.vdot(new, found.gram @ new) - np.vdot(old, found.gram @ old)))
+    return tuple(max(0.0, gain) for gain in gains)

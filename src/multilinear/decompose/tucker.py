@@ -1,27 +1,30 @@
-"""The Tucker decomposition: an HOSVD refined by sweeps, with or without holes."""
+"""The Tucker decomposition (De Lathauwer, De Moor and Vandewalle, 2000).
+
+Find the core G and orthonormal factors U_k that minimise ‖X - G(U_1, …, U_n)‖, where G(…) is G
+multiplied by U_k along each mode k. Sweeps refine an HOSVD; `completion` deals with holes.
+"""
 
 import warnings
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.decompose.completion import Completion, Filled, holes_of
-from multilinear.decompose.hosvd import hosvd
+from multilinear.decompose.completion import complete
+from multilinear.decompose.hosvd import hosvd, smallest_hosvd, trimmed
 from multilinear.decompose.rank_table import error_budget
-from multilinear.decompose.result import Tensor, Tucker, as_result, check_error, surveyed_data
-from multilinear.decompose.sweeps import tucker_at_ranks, tucker_within
-from multilinear.engine.alternating import stop_rule
+from multilinear.decompose.result import Tucker, as_result, check_error, surveyed_data
+from multilinear.decompose.sweeps import Outcome, refined, tucker_at_ranks
+from multilinear.engine.alternating import StopRule, stop_rule
+from multilinear.engine.data import Data
 from multilinear.engine.ranks import RankRequest, check_ranks
 from multilinear.engine.sources.opening import keeping_mask
 from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
-from multilinear.io.dataset import source_of
+from multilinear.io.dataset import Samples, source_of
 
 
 def tucker(
-    x: Tensor,
+    x: Samples,
     ranks: RankRequest | None = None,
     max_error: float | None = None,
     mask: ArrayLike | None = None,
@@ -29,7 +32,7 @@ def tucker(
     tol: float | None = None,
     max_iter: int | None = None,
     memory: int | str | None = None,
-    device: Any = None,
+    device: object = None,
 ) -> Tucker:
     """A Tucker decomposition, refined by alternating sweeps. See `hosvd` for shared parameters.
 
@@ -43,6 +46,16 @@ def tucker(
         Stop once the error is forecast to be within 1 + `tol` times its limit.
     max_iter : int, optional
         The most sweeps: 100, or 1000 with a mask.
+
+    References
+    ----------
+    L. De Lathauwer, B. De Moor and J. Vandewalle, "On the best rank-1 and rank-(R1, R2, ..., RN)
+    approximation of higher-order tensors", SIAM J. Matrix Anal. Appl. 21(4), 2000.
+
+    Examples
+    --------
+    >>> ml.tucker(ml.make_faces(people=4).images, ranks=(10, 8, 6)).core.shape
+    (10, 8, 6)
     """
     x = keeping_mask(x)
     if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
@@ -50,32 +63,34 @@ def tucker(
         mask, x = observed if mask is None else observed & np.asarray(mask, bool), np.asarray(x)
     if ranks is None and max_error is None:
         if mask is not None:
-            raise MultilinearError("Filling holes needs a model: give ranks or max_error.")
+            raise MultilinearError("Filling holes needs a model: give `ranks` or `max_error`.")
         return hosvd(x, memory=memory, device=device)
-    stop = stop_rule(
-        "objective", tol, (100 if mask is None else 1000) if max_iter is None else max_iter
-    )
+    default_limit = 100 if mask is None else 1000
+    stop = stop_rule("objective", tol, default_limit if max_iter is None else max_iter)
     source = source_of(x, memory, device)
     by_mode = {} if ranks is None else check_ranks(ranks, source.shape)
     check_error(max_error, ranks)
     with own_cores():
         if mask is not None:
-            tensor = Filled(source, holes_of(mask, source), max_error)
-            completion = Completion(tensor, stop)
-            if max_error is None:
-                done = completion.at_ranks(by_mode)
-            else:
-                done = completion.within(error_budget(max_error, tensor.energy))
-            result = as_result(done.found, tensor.energy, source.passes + tensor.passes)
-            result, converged = replace(result, held_out_error=done.held_out_error), done.converged
+            result, converged = complete(source, mask, by_mode, max_error, stop)
         else:
             data = surveyed_data(source, ranks, max_error)
             if max_error is None:
                 found, converged = tucker_at_ranks(data, by_mode, stop)
             else:
-                found, converged = tucker_within(data, error_budget(max_error, data.energy), stop)
+                found, converged = _within(data, error_budget(max_error, data.energy), stop)
             result = as_result(found, data.energy, source.passes)
     if not converged:
-        message = f"The sweeps had not settled after max_iter={stop.max_iter}."
+        message = f"The sweeps had not settled after `max_iter={stop.max_iter}`."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return result
+
+
+def _within(data: Data, budget: float, stop: StopRule) -> Outcome:
+    """Sweeps lower the error, which may free a rank to cut, which calls for more sweeps."""
+    best = smallest_hosvd(data, budget)
+    while True:
+        found, converged = refined(data, best, stop)
+        best = trimmed(found, data.shape, budget, data.source.memory)
+        if best.size == found.size:
+            return found, converged

@@ -25,13 +25,14 @@ class Backend:
     xp: Any
     device: Any
 
-    def put(self, array: Array, dtype: DType | None = None) -> Any:
+    def put(self, array: Array, dtype: DType | None = None) -> Array:
         """A NumPy array on this device."""
         if self.xp is np:
             return np.asarray(array, dtype)
         # A copy, since PyTorch takes no read-only, reversed or big-endian arrays.
         plain = np.array(array, dtype or array.dtype.newbyteorder("="), order="C")
-        return self.xp.asarray(plain, device=self.device)
+        placed: Array = self.xp.asarray(plain, device=self.device)
+        return placed
 
     def put_factors(self, factors: Factors, dtype: DType) -> Factors:
         return {axis: self.put(factor, dtype) for axis, factor in factors.items()}
@@ -42,7 +43,7 @@ class Backend:
     def trusted(self, dtype: DType) -> DType:
         """`dtype`, or float64 where the host program has made float32 products coarser.
 
-        TF32 and autocast do that. They are the program's to set, so we only look.
+        TF32 and autocast do that. Those settings belong to the program, and are not changed.
         """
         if self.xp is np or dtype != SINGLE:
             return dtype
@@ -54,7 +55,7 @@ class Backend:
 HOST = Backend(np, "cpu")
 
 
-def namespace(x: Any) -> Any:
+def namespace(x: object) -> Any:
     if isinstance(x, np.ndarray):
         return np
     from array_api_compat import array_namespace
@@ -62,7 +63,7 @@ def namespace(x: Any) -> Any:
     return array_namespace(x)
 
 
-def backend_of(x: Any) -> Backend:
+def backend_of(x: Array) -> Backend:
     return HOST if isinstance(x, np.ndarray) else Backend(namespace(x), x.device)
 
 
@@ -89,6 +90,11 @@ def sliced(x: Array, tile: Tile) -> Array:
     index: Any = (*tile, ...)
     part: Array = x[index]
     return part
+
+
+def replaced(shape: Shape, lengths: dict[int, int]) -> Shape:
+    """`shape` with some axes given new lengths."""
+    return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
 
 
 def reshape(x: Array, *shape: int) -> Array:

@@ -1,4 +1,4 @@
-"""How an array is cut into blocks for a kernel, and how the results are summed."""
+"""Plans made from shapes: the blocks of an array and the order of products. Also their sums."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -8,21 +8,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from multilinear.engine.arrays import DOUBLE, Array, Shape, Tile
-from multilinear.engine.buffers import temporary
+from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile
+from multilinear.engine.memory import temporary
 
 #: Elements that are cast at a time: few enough to be multiplied while still in cache.
 CACHE_ELEMENTS = 1 << 20
+#: Contiguous runs of fewer elements than this make both BLAS and NumPy's copy loops slow.
+SHORT_RUN = 8
+#: Handing a block to another thread costs more than this many elements take to process.
+SMALLEST_SHARE = 1 << 16
+#: A kernel's temporaries, in bytes per element that it works on.
+WORK_BYTES = 24
 
 Result = TypeVar("Result")
 #: A pure function of a block and its place in the whole array. It may run in another process,
 #: or on a GPU: it must change nothing, and hold no source.
 Kernel = Callable[[Array, Tile], Result]
-
-#: Handing a block to another thread costs more than this many elements take to process.
-SMALLEST_SHARE = 1 << 16
-#: A kernel's temporaries, in bytes per element that it works on.
-WORK_BYTES = 24
 
 
 def tiles(shape: Shape, whole: Collection[int], size: int, samples: int = 1) -> list[Tile]:
@@ -52,6 +53,18 @@ def _cuts(length: int, count: int) -> list[slice]:
     if count == 1:
         return [slice(None)]
     return [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
+
+
+def contraction_order(shape: Shape, factors: Factors) -> list[int]:
+    """The axes by how much of the tensor each removes per unit of work, best first."""
+
+    def payoff(axis: int) -> float:
+        length, rank = factors[axis].shape
+        is_slow = length < 2 * SHORT_RUN or 1 < prod(shape[axis + 1 :]) < SHORT_RUN
+        # Costs are in ranks: a product pays about 16 for its memory traffic, 100 on short runs.
+        return float((1 - rank / length) / (rank + (100 if is_slow else 16)))
+
+    return sorted(factors, key=payoff, reverse=True) if len(factors) > 1 else list(factors)
 
 
 def inside(box: Tile, tile: Tile) -> Tile:
@@ -140,12 +153,12 @@ class Sums(list[Any]):
 
     def add(self, terms: Terms) -> None:
         for position, term in enumerate(terms):
-            if position == len(self) and not isinstance(term, Patch):
-                self.append(_in_double(term) if isinstance(term, np.ndarray) else term)
-            elif isinstance(term, Patch):
+            if isinstance(term, Patch):
                 if position == len(self):
                     self.append(np.zeros(term.shape))
                 self[position][term.index] += term.values
+            elif position == len(self):
+                self.append(_in_double(term) if isinstance(term, np.ndarray) else term)
             else:
                 self[position] += term
 

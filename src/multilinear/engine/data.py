@@ -2,18 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from multilinear.engine import kernels
-from multilinear.engine.arrays import (
-    DOUBLE,
-    SINGLE,
-    Array,
-    DType,
-    Factors,
-    Shape,
-    Tile,
-    sliced,
-    take,
-)
+from multilinear.engine import arrays, kernels
+from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
 from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking
 from multilinear.engine.sources.source import Mapped, Source
 
@@ -40,8 +30,8 @@ class Centring:
         if self.mean is None:
             return None
         if self.groups is None:
-            return kernels.for_each_sample(sliced(self.mean, tile[1:]), block)
-        return take(self.mean[(slice(None), *tile[1:])], self.groups[tile[0]], 0)
+            return kernels.for_each_sample(arrays.sliced(self.mean, tile[1:]), block)
+        return arrays.take(self.mean[(slice(None), *tile[1:])], self.groups[tile[0]], 0)
 
     def project(
         self, block: Array, tile: Tile, factors: Factors, *, measure: bool = False
@@ -63,10 +53,10 @@ class Data:
     mean: Array | None = None
     #: The index of each sample's group.
     groups: Array | None = None
-    #: The sum of squares, once some pass has measured it.
-    known_energy: float | None = None
-    #: The unfoldings whose float32 Gram matrix has proved too coarse, by their axes.
-    faint: set[Shape] = field(default_factory=set)
+    #: The axes of the unfoldings that have proved too ill-conditioned for a float32 Gram matrix.
+    ill_conditioned: set[Shape] = field(default_factory=set)
+    #: Only `record_energy` sets this, and a copy made by `replace` starts without it.
+    _energy: float | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.shape: Shape = self.source.shape
@@ -75,29 +65,36 @@ class Data:
 
     @property
     def energy(self) -> float:
-        if self.known_energy is None:
-            centring = self.centring
+        """The sum of squares. It costs a pass, unless an earlier pass has recorded it."""
+        if self._energy is not None:
+            return self._energy
+        centring = self.centring
 
-            def squares(block: Array, tile: Tile) -> tuple[float]:
-                return (centring.project(block, tile, {}, measure=True)[1],)
+        def squares(block: Array, tile: Tile) -> tuple[float]:
+            return (centring.project(block, tile, {}, measure=True)[1],)
 
-            self.known_energy = float(self.source.reduce(squares, Blocking())[0])
-        return self.known_energy
+        return self.record_energy(self.source.reduce(squares, Blocking())[0])
 
-    def put(self, array: Array) -> Array:
-        """`array` at the working precision, where the kernels run."""
-        placed: Array = self.source.backend.put(array, self.dtype)
-        return placed
+    @property
+    def lacks_energy(self) -> bool:
+        """Whether the next pass should measure the energy on its way."""
+        return self._energy is None
+
+    def record_energy(self, measured: float) -> float:
+        """Keep the first measurement and return it, so that all errors refer to one total."""
+        if self._energy is None:
+            self._energy = float(measured)
+        return self._energy
+
+    def put(self, array: Array, dtype: DType | None = None) -> Array:
+        """`array` where the kernels run, in `dtype` or else at the working precision."""
+        return self.source.backend.put(array, self.dtype if dtype is None else dtype)
 
     def put_factors(self, factors: Factors) -> Factors:
         return self.source.backend.put_factors(factors, self.dtype)
 
     def in_double(self) -> "Data":
-        return replace(self, dtype=DOUBLE, known_energy=None)
-
-    def random_samples(self, count: int) -> "Data":
-        """`count` of the samples, drawn with a fixed seed."""
-        return Data(self.source.random_samples(count), self.dtype, self.mean)
+        return replace(self, dtype=DOUBLE)
 
     def blocking(self, factors: Factors, whole: Shape = (), size: int = CACHE_ELEMENTS) -> Blocking:
         """Blocks that hold about `size` elements once the first of `factors` has shrunk them."""
@@ -111,10 +108,8 @@ class Data:
     def projection(self, factors: Factors) -> Mapped:
         """The data contracted with `factors`."""
         if len(factors) == len(self.shape) > 1 and not self.is_small:
-            # No axis is left to cut along, so go in two steps.
-            last = self._last_to_contract(factors)
-            rest = {axis: factor for axis, factor in factors.items() if axis != last}
-            return self.shrunk(rest).projection({last: factors[last]})
+            rest, last = self._in_two_steps(factors)
+            return self.shrunk(rest).projection(last)
         centring, working = self.centring, self.put_factors(factors)
         return Mapped(
             self.source,
@@ -139,18 +134,18 @@ class Data:
         """Whether one thread would take all of it as one block."""
         return Blocking().takes_whole(self.shape, self.source.memory)
 
-    def _last_to_contract(self, factors: Factors) -> int:
-        if not self.source.gives_whole((0,)):
-            return 0
-        return kernels.contraction_order(self.shape, factors)[-1]
+    def _in_two_steps(self, factors: Factors) -> tuple[Factors, Factors]:
+        """All factors but one, and that one. Together they would leave no axis to cut along."""
+        order = kernels.contraction_order(self.shape, factors)
+        last = order[-1] if self.source.gives_whole((0,)) else 0
+        return {axis: u for axis, u in factors.items() if axis != last}, {last: factors[last]}
 
     def residual(self, factors: Factors) -> float:
         """The squared distance to the projection on `factors`, measured directly."""
         if len(factors) == len(self.shape) > 1 and not self.is_small:
             # The parts that each mode loses in turn are orthogonal, so their energies add.
-            last = self._last_to_contract(factors)
-            rest = {axis: factor for axis, factor in factors.items() if axis != last}
-            return self.residual(rest) + self.shrunk(rest).residual({last: factors[last]})
+            rest, last = self._in_two_steps(factors)
+            return self.residual(rest) + self.shrunk(rest).residual(last)
         centring, down = self.centring, self.put_factors(factors)
         up = kernels.transposed(down)
 

@@ -12,11 +12,10 @@ from multilinear.engine.progress import quiet
 from multilinear.engine.threads import run_all
 
 Eigenpairs = tuple[Array, Array]
+Outcome = TypeVar("Outcome")
 
 #: Entries this close to a vector's largest count as tied with it when its sign is fixed.
 SIGN_TIE = 1e-3
-
-Outcome = TypeVar("Outcome")
 #: The elements that one thread takes at a time.
 SLAB = 400_000
 
@@ -33,13 +32,16 @@ def orthonormal(columns: Array) -> Array:
     norms = np.sqrt(np.diag(gram))
     if norms.min() > 0:
         cosines = gram / np.outer(norms, norms)
-        # Cholesky QR is a matrix product, and as exact as Householder's when columns are apart.
-        # When they are closer, but not nearly dependent, doing it twice is.
-        apart = np.abs(cosines).sum(axis=0).max() < 1.9
-        if apart or np.linalg.eigvalsh(cosines)[0] > np.finfo(columns.dtype).eps ** 0.5:
+        # Cholesky QR is a matrix product, and as exact as Householder's for nearly orthogonal
+        # columns. Done twice, it is as exact for any that are not nearly dependent.
+        is_nearly_orthogonal = np.abs(cosines).sum(axis=0).max() < 1.9
+        if (
+            is_nearly_orthogonal
+            or np.linalg.eigvalsh(cosines)[0] > np.finfo(columns.dtype).eps ** 0.5
+        ):
             mix = np.linalg.inv(np.linalg.cholesky(cosines)).T / norms[:, None]
             basis: Array = columns @ mix.astype(columns.dtype)
-            return basis if apart else orthonormal(basis)
+            return basis if is_nearly_orthogonal else orthonormal(basis)
     basis, triangle = np.linalg.qr(columns)
     basis *= np.where(triangle.diagonal() < 0, -1, 1).astype(basis.dtype)
     return np.asarray(basis)
@@ -115,7 +117,7 @@ def leading_eigenpairs(
 ) -> Eigenpairs:
     """At least the first `rank` eigenpairs of a dense matrix, by the cheaper method."""
     size = len(gram)
-    widths = size // block_width(rank)
+    widths = size // _block_width(rank)
 
     def apply(block: Array) -> Array:
         return Columns(gram, size).add_to(np.zeros(block.shape), block)
@@ -130,7 +132,7 @@ def leading_eigenpairs(
     return all_eigenpairs(gram)
 
 
-def block_width(rank: int) -> int:
+def _block_width(rank: int) -> int:
     return rank + max(6, rank // 8)
 
 
@@ -154,7 +156,7 @@ def iterate_eigenpairs(
     the relative precision of `apply`. The search ends early, for the caller to see, once the last
     value turns out to be under `resolution` of the first.
     """
-    width = min(size, block_width(rank))
+    width = min(size, _block_width(rank))
     block = np.random.default_rng(0).standard_normal((size, width))
     if start is None:
         block = apply(block)
@@ -176,8 +178,8 @@ def iterate_eigenpairs(
         scale = tolerance * np.sqrt(top[min(rank, width - 1)]) + 8 * rounding * top[0] ** 0.5
         allowed = np.sqrt(top) * scale + max(rounding, 8 * np.finfo(DOUBLE).eps) * top[0]
         pending = np.sqrt(np.einsum("ij,ij->j", block, block)) > allowed
-        is_faint = top[rank - 1] < resolution * top[0] * (1 if step else 0.05)
-        if is_faint or not pending[:rank].any() or basis.count == size:
+        is_ill_conditioned = top[rank - 1] < resolution * top[0] * (1 if step else 0.05)
+        if is_ill_conditioned or not pending[:rank].any() or basis.count == size:
             return top[:rank], basis.add_to(np.zeros((size, rank)), best[:, :rank])
         if basis.count + pending.sum() > 4 * width:
             basis.rotate(mix)

@@ -32,10 +32,8 @@ def cell_centres(length: int, count: int) -> Array:
 
 def blur_matrix(length: int, count: int, sigma: float) -> Array:
     """A Gaussian average at each of `count` evenly spaced places."""
-    centres = cell_centres(length, count)
-    matrix = filter_matrix(
-        length, centres, lambda t: np.exp(-0.5 * (t / sigma) ** 2), 4 * sigma + 1
-    )
+    centres, radius = cell_centres(length, count), 4 * sigma + 1
+    matrix = filter_matrix(length, centres, lambda t: np.exp(-0.5 * (t / sigma) ** 2), radius)
     return np.asarray(matrix / matrix.sum(axis=0))
 
 

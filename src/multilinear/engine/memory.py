@@ -1,10 +1,14 @@
-"""Stay within the memory budget: refuse early, spill to disk, and drop mapped pages."""
+"""Stay within the memory budget: refuse early, spill to disk, reuse buffers, and drop pages."""
 
 import mmap
 import os
 import re
 import shutil
 import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from math import prod
 from pathlib import Path
 
@@ -24,6 +28,11 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 FAULT_AROUND = 1 << 21
 #: Touching one byte that is not cached reads at least this much around it.
 READ_AROUND = 1 << 17
+#: The sizes of the buffers that are reused, and how many spare ones are kept.
+SMALLEST_BUFFER, LARGEST_BUFFER, MOST_SPARE = 1 << 17, 1 << 24, 12
+
+_spare: list[Array] = []
+_is_reusing = ContextVar("is_reusing", default=False)
 
 
 def parse_memory(memory: int | str | None) -> int:
@@ -70,7 +79,7 @@ def require_disk(folder: str | os.PathLike[str], size: float, what: str, remedy:
 
 
 def require_temporary(size: float) -> None:
-    remedy = "Name a larger disk with --temp-dir (TMPDIR in Python), or raise --memory."
+    remedy = "Name a larger disk with `TMPDIR`, or raise `memory`."
     require_disk(tempfile.gettempdir(), size, "A temporary file", remedy)
 
 
@@ -81,12 +90,48 @@ def allocate(shape: Shape, dtype: DType, limit: int) -> Array:
     """
     size = prod(shape) * dtype.itemsize
     if size <= limit:
-        require_memory(size, "The working data", "Lower --memory, and it will go to disk.")
+        require_memory(size, "The working data", "Lower `memory`, and it will go to disk.")
         return np.empty(shape, dtype)
     require_temporary(size)
     with tempfile.TemporaryFile() as file:
         reserve(file.fileno(), size)
         return np.memmap(file, dtype, "r+", shape=shape)
+
+
+def temporary(shape: Shape, dtype: DType) -> Array:
+    """As `numpy.empty`. While `reusing`, its memory is used again once no view of it is left."""
+    size = prod(shape) * dtype.itemsize
+    if not (_is_reusing.get() and SMALLEST_BUFFER <= size <= LARGEST_BUFFER):
+        return np.empty(shape, dtype)
+    buffer = _spare_buffer(size)
+    # Through a memoryview, so that views keep `owner` alive and not only the buffer.
+    owner = np.frombuffer(buffer.data, dtype, prod(shape))
+    weakref.finalize(owner, _give_back, buffer).atexit = False
+    return owner.reshape(shape)
+
+
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Reuse this thread's temporaries: a Dask worker's allocator would map each one afresh."""
+    token = _is_reusing.set(True)
+    try:
+        yield
+    finally:
+        _is_reusing.reset(token)
+
+
+def _spare_buffer(size: int) -> Array:
+    with suppress(IndexError):  # Another thread took the last one.
+        for _ in range(len(_spare)):
+            if size <= len(buffer := _spare.pop()) <= 2 * size:
+                return buffer
+            _spare.insert(0, buffer)
+    return np.empty(size + size // 8, np.uint8)  # Blocks differ a little in size.
+
+
+def _give_back(buffer: Array) -> None:
+    _spare.append(buffer)
+    del _spare[:-MOST_SPARE]
 
 
 def reserve(descriptor: int, size: int) -> None:
@@ -166,21 +211,20 @@ def copy_sparingly(source: Array, target: Array, allowance: int) -> None:
     release_pages(target)
 
 
-def gather_sparingly(view: Array, positions: list[Array], allowance: int) -> Array:
-    """`view[positions]`, with at most about `allowance` bytes mapped at a time."""
-    first = positions[0]
-    out = np.empty((len(first), *view.shape[len(positions) :]), view.dtype)
+def gather_sparingly(view: Array, rows: Array, allowance: int) -> Array:
+    """`view[rows]`, with at most about `allowance` bytes mapped at a time."""
+    out = np.empty((len(rows), *view.shape[1:]), view.dtype)
     each = extent(view[:1]) + FAULT_AROUND
     start = 0
-    while start < len(first):
-        # As many as are affordable if they lie far apart, or more while they lie close.
+    while start < len(rows):
+        # Take as many rows as fit if each maps its own pages, and more while they share pages.
         stop = start + max(1, allowance // each)
-        while stop < len(first):
-            further = first[start : 2 * stop - start]
+        while stop < len(rows):
+            further = rows[start : 2 * stop - start]
             if extent(view[further.min() : further.max() + 1]) > allowance:
                 break
             stop = 2 * stop - start
-        out[start:stop] = view[tuple(index[start:stop] for index in positions)]
-        release_pages(view[first[start:stop].min() : first[start:stop].max() + 1])
+        out[start:stop] = view[rows[start:stop]]
+        release_pages(view[rows[start:stop].min() : rows[start:stop].max() + 1])
         start = stop
     return out

@@ -87,7 +87,7 @@ def within_classes(data: Data, groups: Array) -> tuple[Data, Array]:
     """Uncentred `data` about each sample's class mean, and those means."""
     with stage("Finding class means"):
         means = class_means(data.source, groups)
-    return replace(data, mean=means, groups=groups, known_energy=None), means
+    return replace(data, mean=means, groups=groups), means
 
 
 def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Moments:

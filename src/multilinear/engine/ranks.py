@@ -23,7 +23,8 @@ def check_ranks(ranks: RankRequest, shape: Shape) -> dict[int, int]:
     if len(listed) != len(shape):
         raise MultilinearError(
             f"Got {len(listed)} rank(s) for shape {shape}, which has {len(shape)} mode(s). Give "
-            "one rank per mode, at most that mode's size; 'all' (None in Python) leaves one alone."
+            "one rank per mode, at most that mode's size. A rank of None ('all' in a command) "
+            "leaves its mode alone."
         )
     checked = {}
     for mode, (rank, length) in enumerate(zip(listed, shape, strict=True)):
@@ -43,11 +44,10 @@ def check_max_error(max_error: object, ranks: object) -> None:
     if max_error is None:
         return
     if ranks is not None:
-        raise MultilinearError("Give a size (ranks or components) or a maximum error, not both.")
+        raise MultilinearError("Give a size (ranks or components) or `max_error`, not both.")
     if not isinstance(max_error, Real) or not 0 < float(max_error) < 1:
         raise MultilinearError(
-            f"The maximum error is relative and must lie between 0 and 1 (0.05 is 5%), "
-            f"not {max_error!r}."
+            f"`max_error` is relative and must lie between 0 and 1 (0.05 is 5%), not {max_error!r}."
         )
 
 

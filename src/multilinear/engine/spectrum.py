@@ -1,9 +1,11 @@
-"""The leading singular directions of an unfolding: the one eigen-solver under every method.
+"""The leading singular directions of an unfolding T: the one eigen-solver under every method.
 
-The work is done on the unfolding's shorter side, by its Gram matrix if that is affordable and
-by iteration if not. Precision rises when the request reaches values that rounding would hide.
+The work is done on T's shorter side, by one of two solvers, which `_choose_solver` picks:
+`_solve_by_gram` forms TᵀT in one pass, and `_solve_by_iteration` multiplies a block of vectors by
+TᵀT in each of several passes. Precision rises when the request reaches values that rounding hides.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,7 +31,7 @@ MAX_PASSES = 300
 
 @dataclass(frozen=True)
 class Accuracy:
-    """`tolerance` stops an iteration. Float32 serves down to `single_resolution` of the top."""
+    """An iteration's tolerance, and the least eigenvalue, over the largest, left to float32."""
 
     tolerance: float
     single_resolution: float
@@ -37,12 +39,8 @@ class Accuracy:
 
 #: Values and directions to working precision.
 EXACT = Accuracy(1e-11, 1e-5)
-
-
 #: A subspace that keeps all but about a millionth of the energy that the best one keeps.
 SUBSPACE = Accuracy(3e-3, 2e-7)
-
-
 #: Good enough to start from.
 ROUGH = Accuracy(0.3, 2e-8)
 
@@ -80,8 +78,6 @@ class Spectrum:
     discarded: float
     #: The Gram matrix that the vectors come from, where one was formed.
     gram: Array | None = None
-    #: All the other eigenpairs of `gram`, where they were found on the way.
-    further: eigen.Eigenpairs | None = None
 
 
 def leading(
@@ -92,7 +88,13 @@ def leading(
         found, _ = _short_side(matrix, keep, accuracy, start)
         return replace(found, vectors=eigen.fix_signs(np.array(found.vectors, order="C")))
     found, vectors = both_sides(matrix.transposed(), keep, accuracy)
-    return replace(found, vectors=eigen.fix_signs(vectors), gram=None, further=None)
+    return replace(found, vectors=eigen.fix_signs(vectors), gram=None)
+
+
+def spectrum_of_gram(gram: Array, keep: Keep) -> Spectrum:
+    """As `leading`, where the Gram matrix is all that is left of the data."""
+    values, vectors = eigen.all_eigenpairs(gram)
+    return _cut(gram, values, eigen.fix_signs(vectors.copy()), keep, float(gram.trace()))
 
 
 def both_sides(tall: Unfolding, keep: Keep, accuracy: Accuracy = EXACT) -> tuple[Spectrum, Array]:
@@ -114,63 +116,70 @@ def both_sides(tall: Unfolding, keep: Keep, accuracy: Accuracy = EXACT) -> tuple
     return replace(found, values=values), completed(left, rank)
 
 
-def _short_side(
-    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None
-) -> tuple[Spectrum, Unfolding]:
-    """The spectrum, and `matrix` at the precision that it turned out to need."""
-    solve = _by_gram if _gram_is_cheaper(matrix, keep) else _by_iteration
-    if matrix.data.dtype == SINGLE:
-        # Float32 data has no digits to give beyond this.
-        rough, faint = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5)), matrix.data.faint
-        trials = [(matrix, rough.single_resolution)] if matrix.axes not in faint else []
-        trials.append((replace(matrix, sums_in_double=True), MIXED_RESOLUTION))
-        for trial, resolution in trials:
-            if keep.rank is not None or keep.lose_share >= resolution:
-                found = solve(trial, keep, rough, start, resolution)
-                if found and found.values[-1] >= resolution * found.values[0]:
-                    return found, trial
-                faint.add(matrix.axes)
-        matrix = matrix.in_double()
-    # An iteration crawls through very faint values, which a Gram matrix resolves in a few rounds.
-    has_choice = solve is _by_iteration and _gram_bytes(matrix) <= matrix.data.source.memory
-    found = solve(matrix, keep, accuracy, start, MIXED_RESOLUTION if has_choice else 0)
-    if has_choice and not (found and found.values[-1] >= MIXED_RESOLUTION * found.values[0]):
-        found = _by_gram(matrix, keep, accuracy, None, 0)
-    if found is None:
-        raise MultilinearError(
-            f"The leading directions did not converge in {MAX_PASSES} passes. Raise the memory "
-            f"budget to {amount(_gram_bytes(matrix))}, which allows a direct solution."
-        )
-    return found, matrix
-
-
 def require_room(rank: int, length: int, short_side: int) -> None:
     """Refuse `rank` directions of `length` values where the machine could not hold them."""
     direct = 4 * short_side**2 * DOUBLE.itemsize if 8 * rank >= short_side else 0
     require_memory(
         max(direct, 3 * rank * length * SINGLE.itemsize),
         f"Finding {rank:,} directions of {length:,} values",
-        "Ask for fewer, or make the samples smaller with --size.",
+        "Ask for fewer, or make the samples smaller with `size`.",
     )
+
+
+def _short_side(
+    matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None
+) -> tuple[Spectrum, Unfolding]:
+    """The spectrum, and `matrix` at the precision that it turned out to need."""
+    solve = _choose_solver(matrix, keep)
+    if matrix.data.dtype == SINGLE:
+        # Float32 data has no digits to give beyond this.
+        rough = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5))
+        ill_conditioned = matrix.data.ill_conditioned
+        trials = [] if matrix.axes in ill_conditioned else [(matrix, rough.single_resolution)]
+        trials.append((replace(matrix, sums_in_double=True), MIXED_RESOLUTION))
+        for trial, resolution in trials:
+            if keep.rank is not None or keep.lose_share >= resolution:
+                found = solve(trial, keep, rough, start, resolution)
+                if found and found.values[-1] >= resolution * found.values[0]:
+                    return found, trial
+                ill_conditioned.add(matrix.axes)
+        matrix = matrix.in_double()
+    # Iteration is slow on an ill-conditioned matrix, so it gives way to a Gram matrix that fits.
+    has_choice = solve is _solve_by_iteration and _gram_bytes(matrix) <= matrix.data.source.memory
+    found = solve(matrix, keep, accuracy, start, MIXED_RESOLUTION if has_choice else 0)
+    if has_choice and not (found and found.values[-1] >= MIXED_RESOLUTION * found.values[0]):
+        found = _solve_by_gram(matrix, keep, accuracy, None, 0)
+    if found is None:
+        raise MultilinearError(
+            f"The leading directions did not converge in {MAX_PASSES} passes. Raise `memory` "
+            f"to {amount(_gram_bytes(matrix))}, which allows a direct solution."
+        )
+    return found, matrix
 
 
 def _gram_bytes(matrix: Unfolding) -> int:
     return 4 * matrix.width**2 * DOUBLE.itemsize
 
 
-def _gram_is_cheaper(matrix: Unfolding, keep: Keep) -> bool:
+def _choose_solver(matrix: Unfolding, keep: Keep) -> Callable[..., Spectrum | None]:
+    """The solver that should take fewer operations per element of T."""
     width = matrix.width
     if keep.rank is None:
-        return width <= 2048 or keep.lose_share < DOUBLE_RESOLUTION
-    fits = _gram_bytes(matrix) <= matrix.data.source.memory
-    # Per element, a Gram matrix costs `width` operations, and each of some 8 passes 4 * rank. On a
-    # squarish matrix, iterating on the Gram matrix afterwards costs as much as those passes.
-    block = keep.rank + 10
-    is_cheap = width * (1 + 64 * block / matrix.height) <= 40 * block
-    return width <= max(640, 8 * keep.rank) or (fits and is_cheap)
+        # The rank follows from the tail of the spectrum, which iteration reaches only by doubling.
+        is_direct = width <= 2048 or keep.lose_share < DOUBLE_RESOLUTION
+    elif width <= max(640, 8 * keep.rank):
+        is_direct = True  # The matrix is small, or an iteration's basis would span most of it.
+    else:
+        # Multiplying by a block of vectors and back costs 4 * block. An iteration makes some 10
+        # such passes over T. A Gram matrix costs `width` to form, and then its own iteration
+        # makes some 16 passes over a matrix that is width / height as large as T.
+        block = keep.rank + 10
+        is_cheaper = width * (1 + 64 * block / matrix.height) <= 40 * block
+        is_direct = is_cheaper and _gram_bytes(matrix) <= matrix.data.source.memory
+    return _solve_by_gram if is_direct else _solve_by_iteration
 
 
-def _by_gram(
+def _solve_by_gram(
     matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None, resolution: float
 ) -> Spectrum:
     require_room(keep.rank or matrix.width, matrix.width, matrix.width)
@@ -186,19 +195,12 @@ def _by_gram(
     return _cut(gram, values, vectors, keep, energy)
 
 
-def spectrum_of_gram(gram: Array, keep: Keep) -> Spectrum:
-    """As `leading`, where the Gram matrix is all that is left of the data."""
-    values, vectors = eigen.all_eigenpairs(gram)
-    return _cut(gram, values, eigen.fix_signs(vectors.copy()), keep, float(gram.trace()))
-
-
 def _cut(gram: Array, values: Array, vectors: Array, keep: Keep, energy: float) -> Spectrum:
     rank = keep.count(values, energy)
     complete = len(values) == len(gram)
     rest = values[rank:].sum() if complete else gram.trace() - values[:rank].sum()
     values = values.clip(0)
-    further = (values[rank:], vectors[:, rank:]) if complete else None
-    return Spectrum(values[:rank], vectors[:, :rank], energy, max(float(rest), 0.0), gram, further)
+    return Spectrum(values[:rank], vectors[:, :rank], energy, max(float(rest), 0.0), gram)
 
 
 def _reaches_below(values: Array, keep: Keep, energy: float, top: float) -> bool:
@@ -226,7 +228,7 @@ def _resolve_tail(
     return values, vectors
 
 
-def _by_iteration(
+def _solve_by_iteration(
     matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None, resolution: float
 ) -> Spectrum | None:
     energy = 0.0
@@ -253,21 +255,16 @@ def _by_iteration(
             return None
         values, start = pairs
         rest = max(energy - float(values.sum()), 0.0)
-        if (
-            keep.rank is None
-            and values[-1] >= resolution * values[0]
-            and rest > keep.lose_share * energy
-        ):
+        is_resolved = values[-1] >= resolution * values[0]
+        if keep.rank is None and is_resolved and rest > keep.lose_share * energy:
             rank *= 2
             continue
         rank = min(rank, keep.count(np.append(values, rest), energy))
-        if (
-            matrix.data.dtype == DOUBLE
-            and resolution <= values[rank - 1] / (values[0] or 1) < DOUBLE_RESOLUTION
-        ):
+        smallest = values[rank - 1] / (values[0] or 1)
+        if matrix.data.dtype == DOUBLE and resolution <= smallest < DOUBLE_RESOLUTION:
             values, start = _polish(matrix, start)
         return Spectrum(values[:rank], start[:, :rank], energy, rest + float(values[rank:].sum()))
-    return _by_gram(matrix, keep, accuracy, None, resolution)
+    return _solve_by_gram(matrix, keep, accuracy, None, resolution)
 
 
 def _polish(matrix: Unfolding, vectors: Array) -> eigen.Eigenpairs:

@@ -21,7 +21,7 @@ SAFE_MAGNITUDES = {SINGLE: (1e-10, 1e12), DOUBLE: (1e-70, 1e70)}
 #: Summing by a product costs as many operations per element as there are sums.
 CLASSES_AT_ONCE = 24
 #: The elements that are looked at first for the bit depth.
-GLANCE = 20_000
+FIRST_LOOK = 20_000
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Survey:
     def peak(self) -> float:
         """What PSNR refers to."""
         source = self.data.source
-        count = 1 + GLANCE // prod(source.shape[1:])
+        count = 1 + FIRST_LOOK // prod(source.shape[1:])
         # The first few samples settle it for ordinary pictures, which spares a pass.
         if self.measured_span is None and count < source.shape[0]:
             uncounted = replace(source, journal=replace(source.journal))
@@ -174,10 +174,8 @@ def _weighted_sums(source: Source) -> Callable[[Array, Array], Array]:
     def sums(block: Array, weights: Array) -> Array:
         # Float32 adds up to 65,000 bytes exactly.
         dtype = SINGLE if is_bytes and len(weights) <= 65_000 else DOUBLE
-        found: Array = to_host(
-            kernels.project(block, {0: backend.put(weights, dtype)}, dtype, None)[0]
-        )
-        return found
+        totals, _ = kernels.project(block, {0: backend.put(weights, dtype)}, dtype, None)
+        return np.asarray(to_host(totals))
 
     return sums
 

@@ -56,8 +56,6 @@ def _unlock_properties() -> None:
 
 
 _cores = _Cores()
-
-
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_cores.lock.acquire,
@@ -104,8 +102,8 @@ def _restore(counts: dict[LibController, int]) -> None:
 def own_cores() -> Iterator[int]:
     """Hold BLAS to one thread, and yield how many threads it had: those are ours to use.
 
-    So `OMP_NUM_THREADS` and threadpoolctl's limits bind us too. Solvers hold this for a whole
-    fit, because idle BLAS threads spin for a while and would take cores from ours.
+    So `OMP_NUM_THREADS` and threadpoolctl's limits bind us too. Public entry points hold this
+    for a whole job, because idle BLAS threads spin for a while and would take cores from ours.
     """
     with _cores.lock:
         own = _hold(filter(_counts_per_thread, _blas()))
@@ -123,7 +121,7 @@ def own_cores() -> Iterator[int]:
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """Keep all that is inside on this thread, for one that is among a pool's already."""
+    """Run everything inside on this thread alone, since it is already a worker of some pool."""
     was_busy, _cores.local.busy = getattr(_cores.local, "busy", False), True
     try:
         with own_cores():

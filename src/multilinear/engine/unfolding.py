@@ -8,18 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from multilinear.engine import kernels
-from multilinear.engine.arrays import (
-    DOUBLE,
-    Array,
-    DType,
-    Factors,
-    Shape,
-    Tile,
-    reshape,
-    sliced,
-    to_host,
-)
+from multilinear.engine import arrays, kernels
+from multilinear.engine.arrays import DOUBLE, Array, DType, Factors, Shape, Tile
 from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel, inside, tiles
 from multilinear.engine.data import Data
 
@@ -70,14 +60,10 @@ class Unfolding:
 
     def gram(self, basis: Array | None = None) -> tuple[Array, float]:
         """TᵀT, or (T basis)ᵀ(T basis), and the energy of T."""
-        rotation = None if basis is None else self._put(basis)
-
-        def symmetric_product(rows: Array) -> Array:
-            if rotation is not None:
-                rows = rows @ rotation
-            return kernels.gram(rows)
-
-        return self._sum(symmetric_product, self.width)
+        if basis is None:
+            return self._sum(kernels.gram, self.width)
+        rotation = self.data.put(basis, self.dtype)
+        return self._sum(lambda rows: kernels.gram(rows @ rotation), self.width)
 
     def apply(self, vectors: Array) -> tuple[Array, float]:
         """TᵀT `vectors`, without TᵀT, and the energy of T."""
@@ -88,21 +74,22 @@ class Unfolding:
             return self.transposed().times(self.times(vectors)).astype(DOUBLE), self.data.energy
         if not self.factors and self.width > 4 * LONGEST_ROW:
             return self._apply_in_pieces(vectors)
-        working = self._put(vectors)
+        working = self.data.put(vectors, self.dtype)
         return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])
 
     def times(self, vectors: Array) -> Array:
         """T `vectors`. No row axis may be projected."""
         data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
-        measure, energies = data.known_energy is None, []
-        rows_of = self._rows(measure=measure)
-        working = reshape(self._put(vectors), *(self._shape[axis] for axis in axes), count)
+        rows_of, energies = self._rows(measure=data.lacks_energy), []
+        working = self._folded(vectors)
         out = np.zeros((*(data.shape[axis] for axis in row_axes), count), self.dtype)
 
         def product(block: Array, tile: Tile) -> tuple[Tile, Array, float]:
             rows, energy = rows_of(block, tile)
-            part = reshape(sliced(working, tuple(tile[axis] for axis in axes)), -1, count)
-            return tuple(tile[axis] for axis in row_axes), to_host(rows @ part), energy
+            part = arrays.reshape(
+                arrays.sliced(working, tuple(tile[axis] for axis in axes)), -1, count
+            )
+            return tuple(tile[axis] for axis in row_axes), arrays.to_host(rows @ part), energy
 
         def add(result: tuple[Tile, Array, float]) -> None:
             target = out[result[0]]
@@ -113,49 +100,42 @@ class Unfolding:
         if not self.factors and self.width > LONGEST_ROW:
             blocking = Blocking(size=2 * CACHE_ELEMENTS, samples=SAMPLES_PER_PRODUCT)
         data.source.scan(product, blocking, add)
-        if measure:
-            data.known_energy = sum(energies)
+        data.record_energy(sum(energies))
         return out.reshape(-1, count)
 
     def _apply_in_pieces(self, vectors: Array) -> tuple[Array, float]:
-        """Few long rows fit in a block as floats, so a block stays raw and is cast twice."""
+        """`apply` for rows so long that few fit as floats: a block stays raw and is cast twice."""
         data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
-        measuring, plain = self._rows(measure=data.known_energy is None), self._rows(measure=False)
-        shape, backend, dtype = (
-            (*(self._shape[a] for a in axes), count),
-            data.source.backend,
-            self.dtype,
-        )
-        working = reshape(self._put(vectors), *shape)
+        measuring, plain = self._rows(measure=data.lacks_energy), self._rows(measure=False)
+        backend, dtype, working = data.source.backend, self.dtype, self._folded(vectors)
 
         def terms(block: Array, tile: Tile) -> tuple[Array, float]:
             pieces = tiles(block.shape, row_axes, CACHE_ELEMENTS)
             places: list[Any] = [(*(piece[axis] for axis in axes), ...) for piece in pieces]
             scores = backend.zeros((prod(block.shape[axis] for axis in row_axes), count), dtype)
-            images, energy = backend.zeros(shape, dtype), 0.0
+            images, energy = backend.zeros(working.shape, dtype), 0.0
             for piece, place in zip(pieces, places, strict=True):
                 rows, squares = measuring(block[piece], inside(tile, piece))
-                scores += rows @ reshape(sliced(working, place[:-1]), -1, count)
+                scores += rows @ arrays.reshape(arrays.sliced(working, place[:-1]), -1, count)
                 energy += squares
             for piece, place in zip(pieces, places, strict=True):
                 rows = plain(block[piece], inside(tile, piece))[0]
-                images[place] = reshape(rows.T @ scores, *images[place].shape)
-            return to_host(images), energy
+                images[place] = arrays.reshape(rows.T @ scores, *images[place].shape)
+            return arrays.to_host(images), energy
 
         size, fixed_bytes = self.width * SAMPLES_PER_PRODUCT // 24, 4 * vectors.size
         total, energy = data.source.reduce(terms, Blocking(axes, size, 24, fixed_bytes))
-        if data.known_energy is None:
-            data.known_energy = energy
-        return total.reshape(-1, count), data.energy
+        return total.reshape(-1, count), data.record_energy(energy)
 
-    def _put(self, array: Array) -> Array:
-        placed: Array = self.data.source.backend.put(array, self.dtype)
-        return placed
+    def _folded(self, vectors: Array) -> Array:
+        """`vectors` where the kernels run, with one axis for each of `axes`."""
+        return arrays.reshape(
+            self.data.put(vectors, self.dtype), *(self._shape[a] for a in self.axes), -1
+        )
 
     def _rows(self, *, measure: bool) -> Kernel[tuple[Array, float]]:
         """A block's rows of T and, if `measure`, its energy before any projection."""
         centring, axes, factors = self.data.centring, self.axes, self.data.put_factors(self.factors)
-
         dtype = self.dtype
         if not factors and dtype != centring.dtype:
             centring = self.data.in_double().centring
@@ -173,19 +153,17 @@ class Unfolding:
         size = max(CACHE_ELEMENTS, self.width * min(GRAM_ROWS, 4 * columns))
         blocking = self.data.blocking(self.factors, self.axes, size)
         fixed_bytes = self.width * columns * DOUBLE.itemsize
-        return Blocking(blocking.whole, size, blocking.shrink, fixed_bytes)
+        return replace(blocking, fixed_bytes=fixed_bytes)
 
     def _sum(self, product: Callable[[Array], Array], columns: int) -> tuple[Array, float]:
         data, is_projected = self.data, bool(self.factors)
-        measure = data.known_energy is None
-        rows_of = self._rows(measure=measure)
+        rows_of = self._rows(measure=data.lacks_energy)
 
         def terms(block: Array, tile: Tile) -> tuple[Array, float, float]:
             rows, before = rows_of(block, tile)
             after = kernels.sum_of_squares(rows) if is_projected else before
-            return to_host(product(rows)), after, before
+            return arrays.to_host(product(rows)), after, before
 
         total, energy, data_energy = data.source.reduce(terms, self._blocking(columns))
-        if measure:
-            data.known_energy = data_energy
+        data.record_energy(data_energy)
         return total, energy if is_projected else data.energy

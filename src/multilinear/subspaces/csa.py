@@ -1,4 +1,9 @@
-"""Concurrent Subspace Analysis: one orthonormal basis per mode, shared by all samples."""
+"""Concurrent Subspace Analysis (Xu, Yan, Zhang, Lin, Zhang and Huang, 2008).
+
+Find one orthonormal U_k per mode, shared by all samples X_i, that minimises Σ ‖X_i - P(X_i)‖²,
+where P multiplies each mode k by U_k U_kᵀ. Given the others, the best U_k holds the leading
+eigenvectors of the mode-k scatter of the samples projected on them. `run_sweeps` alternates that.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,9 +20,9 @@ from multilinear.decompose.rank_table import (
     rank_table,
     stored_numbers,
 )
-from multilinear.decompose.sweeps import Fit, identity_start, run_sweeps
+from multilinear.decompose.sweeps import Fit, run_sweeps
 from multilinear.engine import kernels
-from multilinear.engine.alternating import stop_rule
+from multilinear.engine.alternating import Criterion, stop_rule
 from multilinear.engine.arrays import DOUBLE, Array, Backend, DType, Factors, Shape, reshape
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.moments import Moments
@@ -26,15 +31,13 @@ from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep, leading, spectrum_of_gram
 from multilinear.engine.survey import needs_double, survey
-from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.subspaces.quality import Quality
 from multilinear.subspaces.reducer import Decoder, ModewiseModel
 
 DEFAULT_MAX_ERROR = 0.05
-
-#: On more data, another fit must promise to save this share of the size.
+#: On large data, another fit must promise to save this share of the size.
 WORTH_A_TRY = 0.003
 
 
@@ -56,9 +59,9 @@ class CSAModel(ModewiseModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # Nothing else in a file bears out the length of a mode that is left alone.
-        quality = self.quality
-        require_consistent(quality.n_elements == quality.n_samples * prod(self.sample_shape))
+        # Nothing else in a file confirms the length of a mode that is left alone.
+        elements = self.quality.n_samples * prod(self.sample_shape)
+        require_consistent(self.quality.n_elements == elements, "quality")
 
     @property
     def compression_ratio(self) -> float:
@@ -110,61 +113,27 @@ def fit_csa(
     max_error: float | None = None,
     center: bool = False,
     init: Literal["auto", "identity"] = "auto",
-    stop: Literal["objective", "similarity"] = "objective",
+    stop: Criterion = "objective",
     tol: float | None = None,
     max_iter: int = 100,
 ) -> CSAModel:
     """Fit CSA to the samples along axis 0. `multilinear.CSA` describes the options."""
-    sample_shape = source.shape[1:]
-    by_mode = check_options(
-        sample_shape,
-        ranks=ranks,
-        max_error=max_error,
-        init=init,
-        stop=stop,
-        tol=tol,
-        max_iter=max_iter,
-    )
-    rule = stop_rule(stop, tol, max_iter)
-    with own_cores():
-        surveyed = survey(source, center=center, max_error=max_error)
-        data = surveyed.data
+    shape, rule = source.shape[1:], stop_rule(stop, tol, max_iter)
+    by_mode = check_options(shape, ranks, max_error, init, stop, tol, max_iter)
+    surveyed = survey(source, center=center, max_error=max_error)
+    data = surveyed.data
 
-        def sweep(ranks: Mapping[int, int], bases: Factors | None = None) -> Fit:
-            start = identity_start(data.shape, ranks) if init == "identity" else None
-            return run_sweeps(data, ranks, rule, start, bases)
+    def sweep(ranks: Mapping[int, int], bases: Factors | None = None) -> Fit:
+        start = _identity_start(data.shape, ranks) if init == "identity" else None
+        return run_sweeps(data, ranks, rule, start, bases)
 
-        if by_mode is None:
-            budget = error_budget(max_error or DEFAULT_MAX_ERROR, surveyed.uncentred_energy)
-            fit = compact_fit(data, budget, sweep)
-        else:
-            fit = sweep({mode + 1: rank for mode, rank in by_mode.items()})
-        quality = Quality.of(surveyed, fit.squared_error)
-    return _model(sample_shape, fit, data.mean, quality, needs_double(max_error))
-
-
-def check_options(
-    shape: Shape,
-    *,
-    ranks: RankRequest | None,
-    max_error: float | None,
-    init: str,
-    stop: Literal["objective", "similarity"],
-    tol: float | None,
-    max_iter: int,
-    **_: Any,
-) -> dict[int, int] | None:
-    """Refuse bad options for samples of `shape`, and give the rank of each reduced mode."""
-    stop_rule(stop, tol, max_iter)
-    check_max_error(max_error, ranks)
-    if init not in ("auto", "identity"):
-        raise MultilinearError(f"init must be 'auto' or 'identity', not {init!r}.")
-    return None if ranks is None else check_ranks(ranks, shape)
-
-
-def reduces_one_mode(ranks: RankRequest | None) -> bool:
-    listed = ranks if isinstance(ranks, Sequence | np.ndarray) else []
-    return sum(rank is not None for rank in listed) == 1
+    if by_mode is None:
+        budget = error_budget(max_error or DEFAULT_MAX_ERROR, surveyed.uncentred_energy)
+        fit = _smallest_fit(data, budget, sweep)
+    else:
+        fit = sweep({mode + 1: rank for mode, rank in by_mode.items()})
+    quality = Quality.of(surveyed, fit.squared_error)
+    return _model(shape, fit, data.mean, quality, needs_double(max_error))
 
 
 def csa_from_moments(moments: Moments, *, ranks: RankRequest, center: bool, **_: Any) -> CSAModel:
@@ -177,6 +146,34 @@ def csa_from_moments(moments: Moments, *, ranks: RankRequest, center: bool, **_:
     fit = Fit.outright(mode + 1, found.vectors, found.discarded)
     quality = Quality.of_moments(moments, found.discarded)
     return _model(moments.sample_shape, fit, mean if center else None, quality, False)
+
+
+def reduces_one_mode(ranks: RankRequest | None) -> bool:
+    listed = ranks if isinstance(ranks, Sequence | np.ndarray) else []
+    return sum(rank is not None for rank in listed) == 1
+
+
+def check_options(
+    shape: Shape,
+    ranks: RankRequest | None,
+    max_error: float | None,
+    init: str,
+    stop: Criterion,
+    tol: float | None,
+    max_iter: int,
+    **_: object,
+) -> dict[int, int] | None:
+    """Refuse bad options for samples of `shape`, and give the rank of each reduced mode."""
+    stop_rule(stop, tol, max_iter)
+    check_max_error(max_error, ranks)
+    if init not in ("auto", "identity"):
+        raise MultilinearError(f"`init` must be 'auto' or 'identity', not {init!r}.")
+    return None if ranks is None else check_ranks(ranks, shape)
+
+
+def _identity_start(shape: Shape, ranks: Mapping[int, int]) -> dict[int, Array]:
+    """The published start: the first columns of the identity."""
+    return {axis: np.eye(shape[axis], ranks[axis]) for axis in sorted(ranks)}
 
 
 def _model(shape: Shape, fit: Fit, mean: Array | None, quality: Quality, double: bool) -> CSAModel:
@@ -192,12 +189,12 @@ def _model(shape: Shape, fit: Fit, mean: Array | None, quality: Quality, double:
     return CSAModel(shape, factors, mean, quality, history, fit.converged, double)
 
 
-def compact_fit(
+def _smallest_fit(
     data: Data, budget: float, sweep: Callable[[Mapping[int, int], Factors], Fit]
 ) -> Fit:
     """The smallest fit whose squared error is within `budget`. `sweep` takes ranks and bases.
 
-    A table prices every choice of ranks on each mode's own leading directions. Sweeps only
+    A table gives the error of all ranks on each mode's own leading directions. Sweeps only
     lower those errors, so the table's best choice is safe, and the few smaller ones that sweeps
     could bring within the budget are then tried. A mode that needs its full rank is left alone.
     """
@@ -214,7 +211,7 @@ def compact_fit(
     sizes = table.sizes(data.shape, skip_full=True)
     untried = sizes < prod(data.shape)
     thorough = prod(data.shape) <= THOROUGH_UP_TO
-    # How many times the error after sweeps the table's error was, at the last try.
+    # The table's error over the error after sweeps, at the last try.
     gain = 1.0
     for _ in range(20 if thorough else 4):
         index = cheapest(sizes, untried & (table.errors <= budget * gain))
@@ -248,12 +245,8 @@ def _candidate_bases(data: Data, share: float) -> tuple[dict[int, Array], dict[i
     spectra = {axis: leading(Unfolding(data, (axis,)), keep) for axis in axes}
 
     def ranks_losing(part: float) -> dict[int, int]:
-        return {
-            axis: Keep(lose_share=part).count(
-                np.append(found.values, found.discarded), found.energy
-            )
-            for axis, found in spectra.items()
-        }
+        count = Keep(lose_share=part).count
+        return {a: count(np.append(s.values, s.discarded), s.energy) for a, s in spectra.items()}
 
     # No mode may lose more than the whole budget, and an even split is always enough. Both
     # bounds get slack for rounding.

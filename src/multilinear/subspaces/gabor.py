@@ -1,6 +1,6 @@
-"""An image as a tensor of Gabor magnitudes, found by mode products.
+"""An image as a tensor of Gabor magnitudes (Daugman, 1985), found by mode products.
 
-A Gabor filter with a round envelope is a product of two one-dimensional filters. Orientations
+The filter exp(-‖t‖² / 2s²) exp(i k·t) is a product of two one-dimensional filters. Orientations
 θ and π - θ differ only in a sign, so four real products give both.
 """
 
@@ -11,17 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from multilinear.engine import kernels
-from multilinear.engine.arrays import (
-    DOUBLE,
-    SINGLE,
-    Array,
-    Backend,
-    DType,
-    Shape,
-    backend_of,
-    reshape,
-)
+from multilinear.engine import arrays, kernels
+from multilinear.engine.arrays import DOUBLE, SINGLE, Array, Backend, DType, Shape
 from multilinear.engine.filters import LUMA, cell_centres, filter_matrix
 from multilinear.engine.ranks import is_count
 from multilinear.errors import MultilinearError
@@ -47,9 +38,9 @@ class GaborModel(Reducer):
         are_counts = all(map(is_count, (self.scales, self.orientations, self.step)))
         if not are_counts or self.scales > 16 or self.orientations > 360:
             raise MultilinearError(
-                "scales, orientations and step must be whole numbers of 1 or more, with at most "
-                f"16 scales and 360 orientations, not {self.scales!r}, {self.orientations!r} and "
-                f"{self.step!r}."
+                "`scales`, `orientations` and `step` must be whole numbers of 1 or more, with at "
+                f"most 16 scales and 360 orientations, not {self.scales!r}, {self.orientations!r} "
+                f"and {self.step!r}."
             )
         if len(self.sample_shape) > 2 and self.sample_shape[2:] != (3,):
             raise MultilinearError(
@@ -81,14 +72,50 @@ class GaborModel(Reducer):
 
         def encode(block: Array) -> Array:
             images = kernels.cast(block, dtype)
-            images = reshape(images @ luma if images.ndim == 4 else images, -1, *shape)
+            images = arrays.reshape(images @ luma if images.ndim == 4 else images, -1, *shape)
             planes = [gabor_scale(images, (rows, columns), s, orientations) for s in scales]
-            return reshape(backend.xp.concat(planes), depth, -1).T
+            return arrays.reshape(backend.xp.concat(planes), depth, -1).T
 
         return encode
 
     def summary(self) -> dict[str, Any]:
         return {"sample_shape": self.sample_shape, "tensor_shape": self.tensor_shape}
+
+
+def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: int) -> Array:
+    """One scale's magnitudes on a grid of places, as (orientations, n, *grid).
+
+    `images` is floating-point, (n, rows, columns). Orientation j responds to waves that travel
+    at jπ / orientations from the columns' axis.
+    """
+    count, height, width = images.shape
+    backend = arrays.backend_of(images)
+    dtype = SINGLE if images.dtype == backend.xp.float32 else DOUBLE
+    filters, tall, wide = _scale((height, width), grid, scale, orientations, dtype)
+    bank = _Scale(**{name: backend.put(part) for name, part in vars(filters).items()})
+    rows, columns = grid
+    blurred = _filtered(_filtered(images, bank.blur_down.T, -2, tall), bank.blur_across, -1, wide)
+    shape = (orientations, count, *grid)
+    out: Array = backend.xp.empty(shape, dtype=images.dtype, device=images.device)
+    for index in range(bank.down.shape[0]):
+        down, across = bank.down[index, ...], bank.across[index, ...]
+        cosines, sines = (
+            arrays.reshape(_filtered(images, half.T, -2, tall), -1, width)
+            for half in (down[:rows, :], down[rows:, :])
+        )
+        cc, cs, sc, ss = (
+            arrays.reshape(_filtered(first, second, -1, wide), count, rows, columns)
+            for first in (cosines, sines)
+            for second in (across[:, :columns], across[:, columns:])
+        )
+        cc -= bank.bias[index, ...] * blurred
+        out[index, ...] = _squared_magnitude(cc - ss, cs + sc)
+        if 0 < index < orientations - index:
+            cc += ss
+            cs -= sc
+            out[orientations - index, ...] = _squared_magnitude(cc, cs)
+    out **= 0.5
+    return out
 
 
 @dataclass(frozen=True)
@@ -129,70 +156,26 @@ def _scale(
     down, blur_down = _axis_filters(shape[0], grid[0], sigma, frequency * np.sin(angles))
     across, blur_across = _axis_filters(shape[1], grid[1], sigma, frequency * np.cos(angles))
     # What the cosine-cosine filter gives on a constant image.
-    bias = (
-        down[:, :, : grid[0]].sum(axis=1)[:, :, None] * across[:, :, : grid[1]].sum(axis=1)[:, None]
-    )
+    column, row = down[:, :, : grid[0]].sum(axis=1), across[:, :, : grid[1]].sum(axis=1)
+    bias = column[:, :, None] * row[:, None]
     parts = (down.mT, across, blur_down.T, blur_across, bias)
     bank = _Scale(*(np.ascontiguousarray(part, dtype) for part in parts))
     return bank, _bands(blur_down), _bands(blur_across)
 
 
-def gabor_scale(images: Array, grid: tuple[int, int], scale: int, orientations: int) -> Array:
-    """One scale's magnitudes on a grid of places, as (orientations, n, *grid).
-
-    `images` is floating-point, (n, rows, columns). Orientation j responds to waves that travel
-    at jπ / orientations from the columns' axis.
-    """
-    count, height, width = images.shape
-    backend = backend_of(images)
-    dtype = SINGLE if images.dtype == backend.xp.float32 else DOUBLE
-    filters, tall, wide = _scale((height, width), grid, scale, orientations, dtype)
-    bank = _Scale(**{name: backend.put(part) for name, part in vars(filters).items()})
-    rows, columns = grid
-    blurred = _across(_down(bank.blur_down, images, tall), bank.blur_across, wide)
-    out: Array = backend.xp.empty(
-        (orientations, count, *grid), dtype=images.dtype, device=images.device
+def _filtered(images: Array, filters: Array, axis: int, bands: Bands) -> Array:
+    """`images` with (length, count) `filters` along axis -1 or -2, skipping zeros outside bands."""
+    if not (bands and isinstance(images, np.ndarray)):
+        whole: Array = images @ filters if axis == -1 else filters.T @ images
+        return whole
+    out = np.empty(
+        arrays.replaced(images.shape, {images.ndim + axis: filters.shape[1]}), images.dtype
     )
-    for index in range(bank.down.shape[0]):
-        down, across = bank.down[index, ...], bank.across[index, ...]
-        cosines, sines = (
-            reshape(_down(half, images, tall), -1, width)
-            for half in (down[:rows, :], down[rows:, :])
-        )
-        cc, cs, sc, ss = (
-            reshape(_across(first, second, wide), count, rows, columns)
-            for first in (cosines, sines)
-            for second in (across[:, :columns], across[:, columns:])
-        )
-        cc -= bank.bias[index, ...] * blurred
-        out[index, ...] = _squared_magnitude(cc - ss, cs + sc)
-        if 0 < index < orientations - index:
-            cc += ss
-            cs -= sc
-            out[orientations - index, ...] = _squared_magnitude(cc, cs)
-    out **= 0.5
-    return out
-
-
-def _down(filters: Array, images: Array, bands: Bands) -> Array:
-    """`filters @ images`. On a long side, only the band of the matrix that is not zero is used."""
-    if not (bands and isinstance(images, np.ndarray)):
-        whole: Array = filters @ images
-        return whole
-    out = np.empty((len(images), len(filters), images.shape[2]), images.dtype)
     for outputs, inputs in bands:
-        np.matmul(filters[outputs, inputs], images[:, inputs], out=out[:, outputs])
-    return out
-
-
-def _across(images: Array, filters: Array, bands: Bands) -> Array:
-    """`images @ filters`, likewise."""
-    if not (bands and isinstance(images, np.ndarray)):
-        whole: Array = images @ filters
-        return whole
-    out = np.empty((*images.shape[:-1], filters.shape[1]), images.dtype)
-    for outputs, inputs in bands:
-        np.matmul(images[..., inputs], filters[inputs, outputs], out=out[..., outputs])
+        if axis == -1:
+            np.matmul(images[..., inputs], filters[inputs, outputs], out=out[..., outputs])
+        else:
+            np.matmul(filters[inputs, outputs].T, images[:, inputs], out=out[:, outputs])
     return out
 
 

@@ -1,4 +1,8 @@
-"""Linear discriminants of whole samples: Fisherfaces."""
+"""Linear discriminants of whole samples: Fisherfaces (Belhumeur, Hespanha and Kriegman, 1997).
+
+The directions w maximise wᵀ B w / wᵀ W w, the between-class over the within-class scatter, and so
+solve B w = λ W w. W is shrunk toward a diagonal matrix, so that it can always be inverted.
+"""
 
 from dataclasses import dataclass, replace
 from math import inf, prod
@@ -16,7 +20,6 @@ from multilinear.engine.ranks import check_count
 from multilinear.engine.sources.source import Mapped, Source
 from multilinear.engine.spectrum import SUBSPACE, Keep, leading
 from multilinear.engine.survey import survey
-from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.labels import Classes, class_indices, require_classes
@@ -27,8 +30,7 @@ Shrinkage = float | Literal["auto"]
 
 #: With more samples than this, of more elements than this, only so many components are used.
 ALL_COMPONENTS_UP_TO, LEADING_COMPONENTS = 4096, 500
-
-#: The least shrinkage, so that a scatter with no spread along some direction can be inverted.
+#: The least shrinkage, so that a singular scatter can be inverted.
 SHRINKAGE_FLOOR = 1e-12
 
 
@@ -37,7 +39,7 @@ class LDAModel(LinearModel):
     """`directions` holds every discriminant; the features are the first `n_components`."""
 
     n_components: int
-    #: Between-class over within-class variance, along each direction.
+    #: The eigenvalues: between-class over within-class variance, along each direction.
     separations: Array
     shrinkage: float
     classes: Classes
@@ -49,12 +51,14 @@ class LDAModel(LinearModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_consistent(0 < self.n_components <= self.directions.shape[1])
-        require_consistent(self.counts.shape == (len(self.classes.values),))
-        require_consistent(self.centres.shape == (len(self.counts), self.directions.shape[1]))
-        require_consistent(self.separations.shape == self.directions.shape[1:])
-        require_consistent(self.counts.min() >= 1 and self.counts.max() < 2**40)
-        require_consistent(abs(self.brightest or 0) < 1e80)
+        require_consistent(0 < self.n_components <= self.directions.shape[1], "n_components")
+        require_consistent(self.counts.shape == (len(self.classes.values),), "counts")
+        require_consistent(
+            self.centres.shape == (len(self.counts), self.directions.shape[1]), "centres"
+        )
+        require_consistent(self.separations.shape == self.directions.shape[1:], "separations")
+        require_consistent(self.counts.min() >= 1 and self.counts.max() < 2**40, "counts")
+        require_consistent(abs(self.brightest or 0) < 1e80, "brightest")
 
     @property
     def n_features(self) -> int:
@@ -94,15 +98,6 @@ class LDAModel(LinearModel):
         }
 
 
-def check_shrinkage(shrinkage: Shrinkage) -> float | None:
-    """The fixed amount, or None for the automatic one."""
-    if isinstance(shrinkage, str) and shrinkage == "auto":
-        return None
-    if not (isinstance(shrinkage, Real) and 0 <= float(shrinkage) <= 1):
-        raise MultilinearError(f"shrinkage must be 'auto' or from 0 to 1, not {shrinkage!r}.")
-    return float(shrinkage)
-
-
 def fit_lda(
     source: Source, labels: Array, *, n_components: int | None = None, shrinkage: Shrinkage = "auto"
 ) -> LDAModel:
@@ -110,37 +105,11 @@ def fit_lda(
     classes, _, _ = class_indices(labels)
     count = _check_components(n_components, len(classes), source.shape[1:])
     amount = check_shrinkage(shrinkage)
-    with own_cores(), stage("Finding discriminants"):
-        if suits_moments(source.shape):
-            moments = measure_moments(survey(source), labels, sample_axes(source.shape))
-            return _solve(moments, count, amount, per_feature=True)
-        # The samples span few of their dimensions. Work on their coordinates in that span,
-        # which the sample-by-sample Gram matrix gives without forming any eigenface.
-        surveyed = survey(source, center=True)
-        data = surveyed.data
-        by_sample, span = Unfolding(data, (0,)), min(source.shape[0] - 1, prod(source.shape[1:]))
-        if span > ALL_COMPONENTS_UP_TO:
-            span = min(span, max(LEADING_COMPONENTS, 2 * len(classes)))
-            found = leading(by_sample, Keep(span), SUBSPACE)
-        else:
-            # Shrinkage swamps the faintest directions, so they matter only without it.
-            faintest = 1e-6 if amount is None or amount >= 1e-3 else 1e-18
-            found = leading(by_sample, Keep(lose_share=faintest), SUBSPACE)
-        spreads = np.sqrt(found.values)
-        scores = np.pad(found.vectors * spreads, ((0, 0), (0, max(0, span - len(spreads)))))
-        moments = measure_moments(survey(Source(scores, source.memory)), labels, (1,))
-        small = _solve(moments, count, amount, per_feature=False)
-        weights = found.vectors / np.where(spreads > 0, spreads, 1)
-        by_sample = (
-            by_sample if found.values[-1] >= 1e-9 * found.values[0] else by_sample.in_double()
-        )
-        directions = by_sample.times(weights @ small.directions[: len(spreads)])
-    mean, brightest = np.asarray(data.mean), surveyed.extent(exact=False).span.high
-    return _signed(
-        replace(
-            small, sample_shape=mean.shape, mean=mean, directions=directions, brightest=brightest
-        )
-    )
+    with stage("Finding discriminants"):
+        if not suits_moments(source.shape):
+            return _solve_in_span(source, labels, len(classes), count, amount)
+        moments = measure_moments(survey(source), labels, sample_axes(source.shape))
+        return _solve(moments, count, amount, per_feature=True)
 
 
 def lda_from_moments(
@@ -151,21 +120,13 @@ def lda_from_moments(
     return _solve(moments, count, check_shrinkage(shrinkage), per_feature=True)
 
 
-def _check_components(n_components: int | None, n_classes: int, sample_shape: Shape) -> int:
-    why = f"given {n_classes} classes and samples of shape {sample_shape}"
-    return check_count(n_components, min(n_classes - 1, prod(sample_shape)), why)
-
-
 def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature: bool) -> LDAModel:
     between, n_classes = moments.between(), len(moments.classes)
-    spread = shrunk_spread(
-        moments.scatter,
-        np.square(between).sum(axis=0),
-        moments.n_samples - n_classes,
-        shrinkage,
-        per_feature=per_feature,
+    diagonal, dof = np.square(between).sum(axis=0), moments.n_samples - n_classes
+    within, used = shrunk_covariance(
+        moments.scatter, diagonal, dof, shrinkage, per_feature=per_feature
     )
-    directions, values = discriminants(spread, between, min(n_classes - 1, between.shape[1]))
+    directions, values = discriminants(within, between, min(n_classes - 1, between.shape[1]))
     centres = (moments.means - moments.mean).reshape(n_classes, -1) @ directions
     model = LDAModel(
         moments.sample_shape,
@@ -173,7 +134,7 @@ def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature
         directions,
         count,
         values / moments.n_samples,
-        spread.shrinkage,
+        used,
         Classes.of(moments.classes),
         moments.counts,
         centres,
@@ -182,27 +143,44 @@ def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature
     return _signed(model)
 
 
-def _signed(model: LDAModel) -> LDAModel:
-    signs = eigen.signs_of(model.directions)
-    return replace(model, directions=model.directions * signs, centres=model.centres * signs)
+def _solve_in_span(
+    source: Source, labels: Array, n_classes: int, count: int, shrinkage: float | None
+) -> LDAModel:
+    """With fewer samples than features, solve on the samples' principal coordinates.
+
+    The sample-by-sample Gram matrix gives those without forming any eigenface.
+    """
+    surveyed = survey(source, center=True)
+    by_sample = Unfolding(surveyed.data, (0,))
+    span = min(source.shape[0] - 1, prod(source.shape[1:]))
+    if span > ALL_COMPONENTS_UP_TO:
+        span = min(span, max(LEADING_COMPONENTS, 2 * n_classes))
+        keep = Keep(span)
+    else:
+        # Shrinkage swamps the smallest eigenvalues, so they matter only without it.
+        keep = Keep(lose_share=1e-6 if shrinkage is None or shrinkage >= 1e-3 else 1e-18)
+    found = leading(by_sample, keep, SUBSPACE)
+    singular = np.sqrt(found.values)
+    scores = np.pad(found.vectors * singular, ((0, 0), (0, max(0, span - len(singular)))))
+    moments = measure_moments(survey(Source(scores, source.memory)), labels, (1,))
+    small = _solve(moments, count, shrinkage, per_feature=False)
+    if found.values[-1] < 1e-9 * found.values[0]:
+        by_sample = by_sample.in_double()
+    weights = found.vectors / np.where(singular > 0, singular, 1)
+    directions = by_sample.times(weights @ small.directions[: len(singular)])
+    mean, brightest = np.asarray(surveyed.data.mean), surveyed.extent(exact=False).span.high
+    model = replace(small, sample_shape=mean.shape, mean=mean, directions=directions)
+    return _signed(replace(model, brightest=brightest))
 
 
-@dataclass(frozen=True)
-class Spread:
-    """A within-class covariance that is safe to invert, and the shrinkage that made it so."""
+def shrunk_covariance(
+    scatter: Array, between: Array, dof: int, shrinkage: float | None, *, per_feature: bool
+) -> tuple[Array, float]:
+    """The within-class covariance, shrunk toward a diagonal, and the shrinkage that was used.
 
-    covariance: Array
-    shrinkage: float
-
-
-def shrunk_spread(
-    scatter: Array, between: Array, freedom: int, shrinkage: float | None, *, per_feature: bool
-) -> Spread:
-    """Blend the within-class scatter with a diagonal, by `shrinkage` or as much as is called for.
-
-    `between` holds the diagonal of the between-class scatter, which sets the scale where nothing
-    varies within classes. With `per_feature` the diagonal is the scatter's own, so that units do
-    not matter; otherwise it is a multiple of the identity, so that rotations do not.
+    `scatter` has `dof` degrees of freedom. `between` is the diagonal of the between-class scatter,
+    which sets the scale where nothing varies within classes. With `per_feature` the target is the
+    scatter's diagonal, so that units do not matter; otherwise it is a multiple of the identity.
 
     The automatic amount is the oracle-approximating one of Chen, Wiesel, Eldar and Hero. Unlike
     Ledoit and Wolf's, it needs only the scatter, and so comes out the same from any batches.
@@ -214,23 +192,23 @@ def shrunk_spread(
     if shrinkage is None:
         standard = scatter / np.outer(scale, scale)
         squares, trace = np.vdot(standard, standard), standard.trace()
-        excess = (freedom + 1) * (squares - trace**2 / size)
+        excess = (dof + 1) * (squares - trace**2 / size)
         shrinkage = min(1.0, (squares + trace**2) / excess) if excess > 0 else 1.0
     blend = max(shrinkage, SHRINKAGE_FLOOR)
     covariance = (1 - blend) * scatter
     covariance[np.diag_indices(size)] += blend * scale**2
-    return Spread(covariance / max(freedom, 1), float(shrinkage))
+    return covariance / max(dof, 1), float(shrinkage)
 
 
-def discriminants(spread: Spread, between: Array, count: int) -> tuple[Array, Array]:
-    """The `count` best directions, each of unit within-class variance, and their separations.
+def discriminants(covariance: Array, between: Array, count: int) -> tuple[Array, Array]:
+    """The `count` best directions, each of unit within-class variance, and their eigenvalues.
 
     The Gram matrix of the rows of `between` is the between-class scatter. A direction that
     separates nothing is zero.
     """
     if len(between) > between.shape[1]:
         between = np.asarray(np.linalg.qr(between, mode="r"))
-    solved = np.linalg.solve(spread.covariance, between.T)
+    solved = np.linalg.solve(covariance, between.T)
     values, mix = eigen.all_eigenpairs(between @ solved)
     values = np.where(values > 1e-12 * values[0], values, 0)[:count]
     scale = np.divide(1, np.sqrt(values), out=np.zeros(count), where=values > 0)
@@ -239,5 +217,24 @@ def discriminants(spread: Spread, between: Array, count: int) -> tuple[Array, Ar
 
 def fisher_scores(between: Array, within: Array) -> Array:
     """Between-class over within-class sum of squares, per feature; 0 for a constant feature."""
-    spread = within + 1e-12 * between
-    return np.asarray(np.divide(between, spread, out=np.zeros(len(spread)), where=spread > 0))
+    within = within + 1e-12 * between
+    return np.asarray(np.divide(between, within, out=np.zeros(len(within)), where=within > 0))
+
+
+def check_shrinkage(shrinkage: Shrinkage) -> float | None:
+    """The fixed amount, or None for the automatic one."""
+    if isinstance(shrinkage, str) and shrinkage == "auto":
+        return None
+    if not (isinstance(shrinkage, Real) and 0 <= float(shrinkage) <= 1):
+        raise MultilinearError(f"`shrinkage` must be 'auto' or from 0 to 1, not {shrinkage!r}.")
+    return float(shrinkage)
+
+
+def _check_components(n_components: int | None, n_classes: int, sample_shape: Shape) -> int:
+    why = f"given {n_classes} classes and samples of shape {sample_shape}"
+    return check_count(n_components, min(n_classes - 1, prod(sample_shape)), why)
+
+
+def _signed(model: LDAModel) -> LDAModel:
+    signs = eigen.signs_of(model.directions)
+    return replace(model, directions=model.directions * signs, centres=model.centres * signs)

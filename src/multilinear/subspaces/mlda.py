@@ -1,4 +1,9 @@
-"""Multilinear discriminant analysis: one discriminant basis per mode, found in turn."""
+"""Multilinear discriminant analysis (Yan, Xu, Yang, Zhang, Tang and Zhang, 2007).
+
+Find one basis U_k per mode. With the samples projected on the others, U_k solves B_k u = λ W_k u
+for the between-class and within-class scatter of the mode-k fibres. The modes take turns until
+the sum of the kept eigenvalues settles, which it is not sure to do.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from multilinear.engine import eigen, kernels
-from multilinear.engine.alternating import stop_rule
+from multilinear.engine.alternating import alternate, relative_change_settled, stop_rule
 from multilinear.engine.arrays import DOUBLE, Array, Factors
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.moments import WIDEST_SCATTER, weighted, within_classes
-from multilinear.engine.progress import stage
 from multilinear.engine.ranks import RankRequest, check_ranks
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep
 from multilinear.engine.survey import survey
-from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.labels import class_indices
@@ -24,12 +27,15 @@ from multilinear.subspaces.lda import (
     check_shrinkage,
     discriminants,
     fit_lda,
-    shrunk_spread,
+    shrunk_covariance,
 )
 from multilinear.subspaces.reducer import ModewiseModel
 
-#: Without ranks, each mode keeps the directions that hold all but this share of its separation.
+#: Without ranks, each mode keeps the directions that hold all but this share of its eigenvalues.
 DEFAULT_LOSS = 0.1
+
+#: The factors by axis, and the sum of the eigenvalues that the last of them keeps.
+_State = tuple[dict[int, Array], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +45,11 @@ class MLDAModel(ModewiseModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_consistent(self.mean is not None)
+        require_consistent(self.mean is not None, "mean")
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "n_samples": self.n_samples,
-            "sample_shape": self.sample_shape,
-            "ranks": self.ranks,
-            "iterations": self.iterations,
-        }
+        names = ("n_samples", "sample_shape", "ranks", "iterations")
+        return {name: getattr(self, name) for name in names}
 
 
 def fit_mlda(
@@ -60,15 +62,13 @@ def fit_mlda(
     max_iter: int = 5,
 ) -> MLDAModel:
     """Fit MLDA to the samples along axis 0. `multilinear.MLDA` describes the options."""
-    count, *lengths = source.shape
-    shape, axes = tuple(lengths), sample_axes(source.shape)
+    count, shape, axes = source.shape[0], source.shape[1:], sample_axes(source.shape)
     by_mode = None if ranks is None else check_ranks(ranks, shape)
     amount, stop = check_shrinkage(shrinkage), stop_rule("objective", tol, max_iter)
     _, groups, counts = class_indices(labels)
     if len(shape) == 1 and by_mode != {}:
-        lda = fit_lda(
-            source, labels, n_components=(by_mode and by_mode[0]) or None, shrinkage=shrinkage
-        )
+        rank = by_mode[0] if by_mode else None
+        lda = fit_lda(source, labels, n_components=rank, shrinkage=shrinkage)
         return MLDAModel(shape, (lda.directions[:, : lda.n_components],), lda.mean, count, 1)
     keeps = dict.fromkeys(axes, Keep(lose_share=DEFAULT_LOSS))
     if by_mode is not None:
@@ -79,35 +79,37 @@ def fit_mlda(
                 f"MLDA takes modes of up to {WIDEST_SCATTER}, but mode {axis - 1} of {shape} is "
                 "longer. Resize the samples, or leave that mode alone."
             )
-    with own_cores():
-        within, means = within_classes(survey(source).data, groups)
-        mean = np.tensordot(counts / count, means, 1)
-        between = Data(Source(weighted(means - mean, counts), source.memory), DOUBLE)
-        factors: dict[int, Array] = {}
-        separation = 0.0
-        for number in range(1, stop.max_iter + 1):
-            previous = separation
-            for axis, keep in keeps.items():
-                others = {other: factor for other, factor in factors.items() if other != axis}
-                with stage(f"Sweep {number}"):
-                    factors[axis], separation = _update(within, between, others, axis, keep, amount)
-                keeps[axis] = Keep(factors[axis].shape[1])
-            if abs(separation - previous) <= stop.tol * separation:
-                break
-    return MLDAModel(shape, tuple(factors.get(axis) for axis in axes), mean, count, number)
+    within, means = within_classes(survey(source).data, groups)
+    mean = np.tensordot(counts / count, means, 1)
+    between = Data(Source(weighted(means - mean, counts), source.memory), DOUBLE)
+
+    def sweep(state: _State) -> _State:
+        factors, objective = dict(state[0]), state[1]
+        for axis, first_keep in keeps.items():
+            others = {other: factor for other, factor in factors.items() if other != axis}
+            keep = Keep(factors[axis].shape[1]) if axis in factors else first_keep
+            factors[axis], objective = _solve_mode(within, between, others, axis, keep, amount)
+        return factors, objective
+
+    def has_converged(before: _State, after: _State) -> bool:
+        return relative_change_settled(before[1], after[1], stop.tol)
+
+    start: _State = ({}, 0.0)
+    (factors, _), sweeps, _ = alternate(sweep, start, has_converged, stop.max_iter)
+    return MLDAModel(shape, tuple(factors.get(axis) for axis in axes), mean, count, sweeps)
 
 
-def _update(
+def _solve_mode(
     within: Data, between: Data, others: Factors, axis: int, keep: Keep, shrinkage: float | None
 ) -> tuple[Array, float]:
-    """One mode's discriminants, given the others, and the separation that they reach."""
+    """One mode's discriminants, given the others, and the sum of their eigenvalues."""
     fibres = Unfolding(within, (axis,), others)
-    apart = Unfolding(between, (axis,), others).gram()[0]
-    freedom = fibres.height // within.shape[0] * (within.shape[0] - between.shape[0])
-    spread = shrunk_spread(
-        fibres.gram()[0], apart.diagonal(), freedom, shrinkage, per_feature=freedom > len(apart)
+    scatter, length = Unfolding(between, (axis,), others).gram()[0], fibres.width
+    dof = fibres.height // within.shape[0] * (within.shape[0] - between.shape[0])
+    covariance, _ = shrunk_covariance(
+        fibres.gram()[0], scatter.diagonal(), dof, shrinkage, per_feature=dof > length
     )
-    values, vectors = eigen.all_eigenpairs(apart)
-    directions, values = discriminants(spread, (vectors * values.clip(0) ** 0.5).T, len(apart))
+    values, vectors = eigen.all_eigenpairs(scatter)
+    directions, values = discriminants(covariance, (vectors * values.clip(0) ** 0.5).T, length)
     rank = keep.count(values, float(values.sum()))
     return eigen.fix_signs(kernels.cast(directions[:, :rank], DOUBLE)), float(values[:rank].sum())

@@ -1,4 +1,8 @@
-"""Multilinear PCA: centred CSA, with the cores' entries put in order of usefulness."""
+"""Multilinear PCA (Lu, Plataniotis and Venetsanopoulos, 2008).
+
+This is CSA of the centred samples. The features are the entries of the cores, in falling order of
+their variance or, with labels, of their between-class over their within-class scatter.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,7 +14,6 @@ from multilinear.engine.moments import measure_moments
 from multilinear.engine.ranks import check_count
 from multilinear.engine.sources.source import Source
 from multilinear.engine.survey import survey
-from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.labels import class_indices
 from multilinear.subspaces.csa import CSAModel, fit_csa
@@ -26,9 +29,9 @@ class MPCAModel(CSAModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_consistent(self.order.ndim == 1 and self.order.dtype.kind == "i")
-        require_consistent(len(self.order) > 0 and self.scores.shape == self.order.shape)
-        require_consistent(bool(((self.order >= 0) & (self.order < self.core_size)).all()))
+        require_consistent(self.order.ndim == 1 and self.order.dtype.kind == "i", "order")
+        require_consistent(len(self.order) > 0 and self.scores.shape == self.order.shape, "scores")
+        require_consistent(0 <= self.order.min() <= self.order.max() < self.core_size, "order")
 
     @property
     def n_features(self) -> int:
@@ -42,10 +45,8 @@ class MPCAModel(CSAModel):
         return lambda block: take(encode(block), order, 1)
 
     def decoder(self, dtype: DType, backend: Backend) -> Decoder:
-        decode, spread = (
-            super().decoder(dtype, backend),
-            spreader(self.order, self.core_size, dtype),
-        )
+        decode = super().decoder(dtype, backend)
+        spread = spreader(self.order, self.core_size, dtype)
         return lambda features, out=None: decode(spread(features), out)
 
     def summary(self) -> dict[str, Any]:
@@ -62,12 +63,11 @@ def fit_mpca(
 ) -> MPCAModel:
     """Fit MPCA to the samples along axis 0. `multilinear.MPCA` describes the options."""
     if order not in ("variance", "fisher"):
-        raise MultilinearError(f"order must be 'variance' or 'fisher', not {order!r}.")
+        raise MultilinearError(f"`order` must be 'variance' or 'fisher', not {order!r}.")
     groups = class_indices(labels)[1] if order == "fisher" and labels is not None else None
-    with own_cores():
-        csa = fit_csa(source, center=True, **options)
-        count = check_count(n_components, csa.core_size, f"the size of a core at ranks {csa.ranks}")
-        moments = measure_moments(survey(csa.features(source).kept()), groups, ())
+    csa = fit_csa(source, center=True, **options)
+    count = check_count(n_components, csa.core_size, f"the size of a core at ranks {csa.ranks}")
+    moments = measure_moments(survey(csa.features(source).kept()), groups, ())
     between = np.square(moments.between()).sum(axis=0)
     energies = moments.scatter + between
     if groups is None:

@@ -1,4 +1,8 @@
-"""Principal components of whole, centred samples: eigenfaces."""
+"""Principal components of whole samples: eigenfaces (Turk and Pentland, 1991).
+
+With the centred samples as the rows of X = U S Vᵀ, the directions are the leading columns of V,
+and their variances are S² / (N - 1). Whitening divides each coordinate by its standard deviation.
+"""
 
 from dataclasses import dataclass
 from math import prod
@@ -9,7 +13,7 @@ import numpy as np
 
 from multilinear.decompose.rank_table import error_budget
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, SINGLE, Array, Backend, DType, Shape, reshape
+from multilinear.engine.arrays import DOUBLE, SINGLE, Array, Backend, DType, Shape, Tile, reshape
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.moments import Moments
@@ -18,7 +22,6 @@ from multilinear.engine.ranks import check_count, check_max_error
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep, Spectrum, leading, require_room, spectrum_of_gram
 from multilinear.engine.survey import Extent, needs_double, survey
-from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.subspaces.quality import Quality
@@ -39,13 +42,17 @@ class PCAModel(LinearModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_consistent(self.variances.shape == self.scales.shape == self.directions.shape[1:])
-        require_consistent(self.variances.min() >= 0 and self.scales.min() > 0)
-        require_consistent(self.extent is None or self.extent.peak == self.quality.full_range)
+        shape, extent = self.directions.shape[1:], self.extent
+        require_consistent(self.variances.shape == shape and self.variances.min() >= 0, "variances")
+        require_consistent(self.scales.shape == shape and self.scales.min() > 0, "scales")
+        require_consistent(extent is None or extent.peak == self.quality.full_range, "extent")
         if self.n_features >= self.mean.size:
             # partial_fit goes on from these, and no data that it accepts gives larger ones.
-            require_consistent(self.variances.max() < 1e160 and np.abs(self.mean).max() < 1e80)
-            require_consistent(-2 < self.directions.min() <= self.directions.max() < 2)
+            require_consistent(self.variances.max() < 1e160, "variances")
+            require_consistent(np.abs(self.mean).max() < 1e80, "mean")
+            require_consistent(
+                -2 < self.directions.min() <= self.directions.max() < 2, "directions"
+            )
 
     @property
     def n_features(self) -> int:
@@ -112,7 +119,7 @@ def fit_pca(
     keep = _request(source.shape, n_components, max_error)
     count, width = source.shape[0], prod(source.shape[1:])
     require_room(keep.rank or 1, width, min(count, width))
-    with own_cores(), stage("Finding components"):
+    with stage("Finding components"):
         surveyed = survey(source, center=True, max_error=max_error)
         data = surveyed.data
         if max_error is not None:
@@ -127,19 +134,6 @@ def fit_pca(
         return _model(found, mean, quality, whiten, max_error, source.dtype, extent)
 
 
-def check_batch_options(shape: Shape, n_components: float | None, max_error: float | None) -> None:
-    """Refuse what no number of samples of `shape` would give through their moments."""
-    check_max_error(max_error, n_components)
-    if not _is_share(n_components):
-        why = f"given samples of shape {shape}, or a share of the variance under 1"
-        check_count(n_components, prod(shape), why)
-    if max_error is not None and max_error < 1e-6:
-        raise MultilinearError(
-            f"The scatter matrix that partial_fit keeps cannot resolve an error of {max_error:g}. "
-            "Ask for 1e-6 or more, or use fit, which also takes a memory map."
-        )
-
-
 def pca_from_moments(
     moments: Moments, *, n_components: float | None, max_error: float | None, whiten: bool
 ) -> PCAModel:
@@ -149,6 +143,19 @@ def pca_from_moments(
     found = spectrum_of_gram(moments.scatter, keep)
     quality = Quality.of_moments(moments, found.discarded)
     return _model(found, moments.means[0], quality, whiten, max_error, SINGLE, moments.extent)
+
+
+def check_batch_options(shape: Shape, n_components: float | None, max_error: float | None) -> None:
+    """Refuse options that `partial_fit` could not meet with any number of samples of `shape`."""
+    check_max_error(max_error, n_components)
+    if not _is_share(n_components):
+        why = f"given samples of shape {shape}, or a share of the variance under 1"
+        check_count(n_components, prod(shape), why)
+    if max_error is not None and max_error < 1e-6:
+        raise MultilinearError(
+            f"The scatter matrix that partial_fit keeps cannot resolve an error of {max_error:g}. "
+            "Ask for 1e-6 or more, or use fit, which also takes a memory map."
+        )
 
 
 def _is_share(count: object) -> bool:
@@ -171,7 +178,7 @@ def _within(max_error: float, energy: float, centred_energy: float) -> Keep:
 def _residual(data: Data, vectors: Array) -> float:
     basis, axes, centring = data.put(vectors), sample_axes(data.shape), data.centring
 
-    def lost(block: Array, tile: tuple[slice, ...]) -> tuple[float]:
+    def lost(block: Array, tile: Tile) -> tuple[float]:
         rows = centring.as_matrix(block, tile, axes)
         return (kernels.sum_of_squares(rows @ basis @ basis.T - rows),)
 
@@ -188,22 +195,15 @@ def _model(
     stored: DType,
     extent: Extent | None,
 ) -> PCAModel:
-    freedom = max(1, quality.n_samples - 1)
-    spreads = np.sqrt(found.values / freedom)
-    # A direction that holds only rounding must not be raised to unit variance.
-    size = spreads[0] + np.sqrt(quality.energy / quality.n_elements)
-    rounding = (
-        2 * np.finfo(SINGLE).eps if kernels.working_dtype(stored) == SINGLE else 1e-12
-    ) * size
-    scales = np.where(spreads > rounding, spreads, size or 1) if whiten else np.ones(len(spreads))
+    degrees_of_freedom = max(1, quality.n_samples - 1)
+    variances, total = found.values / degrees_of_freedom, found.energy / degrees_of_freedom
+    deviations, scales = np.sqrt(variances), np.ones(len(variances))
+    if whiten:
+        # A direction that holds only rounding must not be raised to unit variance.
+        size = deviations[0] + np.sqrt(quality.energy / quality.n_elements)
+        rounding = 2 * np.finfo(SINGLE).eps if kernels.working_dtype(stored) == SINGLE else 1e-12
+        scales = np.where(deviations > rounding * size, deviations, size or 1)
+    double = needs_double(max_error)
     return PCAModel(
-        mean.shape,
-        mean,
-        found.vectors,
-        found.values / freedom,
-        found.energy / freedom,
-        scales,
-        quality,
-        needs_double(max_error),
-        extent,
+        mean.shape, mean, found.vectors, variances, total, scales, quality, double, extent
     )

@@ -58,10 +58,5 @@ class Quality:
         return 20 * log10(self.full_range / self.rmse) if self.rmse and self.full_range else inf
 
     def summary(self) -> dict[str, float]:
-        return {
-            "relative_error": self.relative_error,
-            "rmse": self.rmse,
-            "rms_sample_error": self.rms_sample_error,
-            "psnr": self.psnr,
-            "peak": self.full_range,
-        }
+        names = ("relative_error", "rmse", "rms_sample_error", "psnr")
+        return {name: getattr(self, name) for name in names} | {"peak": self.full_range}

@@ -2,26 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import fsum, prod
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from multilinear.engine import kernels
-from multilinear.engine.arrays import (
-    Array,
-    Backend,
-    DType,
-    Factors,
-    Shape,
-    Tile,
-    backend_of,
-    reshape,
-    sliced,
-    take,
-    to_host,
-)
+from multilinear.engine import arrays, kernels
+from multilinear.engine.arrays import Array, Backend, DType, Factors, Shape, Tile
 from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking
 from multilinear.engine.data import sample_axes
 from multilinear.engine.progress import stage
@@ -76,7 +64,7 @@ class Reducer(ABC):
     def features(self, source: Source, shape: Shape | None = None) -> Mapped:
         """The features of every sample, flat or in `shape`."""
         check_samples(source.shape, self.sample_shape)
-        encode = self.encoder(*self._workplace(source))
+        encode = self.encoder(*self._dtype_and_backend(source))
         return self._mapped(encode, source, (self.n_features,) if shape is None else shape)
 
     def transform(self, source: Source) -> Array:
@@ -86,19 +74,16 @@ class Reducer(ABC):
 
     def restored(self, features: Source) -> Mapped:
         """The samples that the features, flat or not, stand for."""
-        decode, count = self.decoder(*self._workplace(features)), self.n_features
+        decode, count = self.decoder(*self._dtype_and_backend(features)), self.n_features
         if prod(features.shape[1:]) != count:
             raise MultilinearError(
                 f"Expected features of shape (n_samples, {count}), got {features.shape}."
             )
 
-        def restore(block: Array, tile: Tile, out: Array | None = None) -> Array:
-            require_finite(block, tile)
-            return decode(reshape(block, -1, count), out)
+        def restore(block: Array, out: Array | None = None) -> Array:
+            return decode(arrays.reshape(block, -1, count), out)
 
-        return replace(
-            self._mapped(decode, features, self.sample_shape), kernel=restore, fill=restore
-        )
+        return self._mapped(restore, features, self.sample_shape, fills=True)
 
     def reconstruct(
         self,
@@ -110,14 +95,14 @@ class Reducer(ABC):
         check_samples(source.shape, self.sample_shape)
         surveyed = survey(source)
         data, centring, source = surveyed.data, surveyed.data.centring, surveyed.data.source
-        dtype, backend = self._workplace(source)
+        dtype, backend = self._dtype_and_backend(source)
         encode, decode = self.encoder(dtype, backend), self.decoder(dtype, backend)
         errors = {}
 
         def restore(block: Array, tile: Tile) -> tuple[Array, float, float]:
-            stored = as_stored(to_host(decode(encode(block))))
+            stored = as_stored(arrays.to_host(decode(encode(block))))
             values, energy = centring.project(block, tile, {}, measure=True)
-            return stored, kernels.sum_of_squares(to_host(values) - stored), energy
+            return stored, kernels.sum_of_squares(arrays.to_host(values) - stored), energy
 
         def store(result: tuple[Array, float, float], tile: Tile) -> None:
             write(result[0], tile[0])
@@ -125,30 +110,31 @@ class Reducer(ABC):
 
         with stage("Reconstructing"):
             source.deliver(restore, self._blocking(source, self.sample_shape), store)
-        lost, data.known_energy = map(fsum, zip(*errors.values(), strict=True))
+        lost, energy = map(fsum, zip(*errors.values(), strict=True))
+        data.record_energy(energy)
         return Quality.of(surveyed, lost)
 
     def reconstructions(self, source: Source) -> Mapped:
         """Each sample, reduced and restored."""
         check_samples(source.shape, self.sample_shape)
-        workplace = self._workplace(source)
-        encode, decode = self.encoder(*workplace), self.decoder(*workplace)
+        dtype, backend = self._dtype_and_backend(source)
+        encode, decode = self.encoder(dtype, backend), self.decoder(dtype, backend)
         return self._mapped(lambda block: decode(encode(block)), source, self.sample_shape)
 
     def residuals(self, source: Source) -> Mapped:
         """Each sample's distance from its reconstruction."""
         check_samples(source.shape, self.sample_shape)
-        dtype, backend = self._workplace(source)
+        dtype, backend = self._dtype_and_backend(source)
         encode, decode, xp = self.encoder(dtype, backend), self.decoder(dtype, backend), backend.xp
 
         def distances(block: Array) -> Array:
             difference = decode(encode(block))
             difference -= block if xp is np else kernels.cast(block, dtype)
-            return kernels.row_lengths(reshape(difference, block.shape[0], -1))
+            return kernels.row_lengths(arrays.reshape(difference, block.shape[0], -1))
 
         return self._mapped(distances, source, ())
 
-    def _workplace(self, source: Source) -> tuple[DType, Backend]:
+    def _dtype_and_backend(self, source: Source) -> tuple[DType, Backend]:
         return source.backend.trusted(self.precision(source.dtype)), source.backend
 
     def _blocking(self, source: Source, result_shape: Shape) -> Blocking:
@@ -156,46 +142,18 @@ class Reducer(ABC):
         samples = max(self.block_samples, CACHE_ELEMENTS // widest)
         return Blocking(sample_axes(source.shape), samples * widest, shrink=stored / widest)
 
-    def _mapped(self, function: BlockFunction, source: Source, shape: Shape) -> Mapped:
-        def checked(block: Array, tile: Tile) -> Array:
+    def _mapped(
+        self, function: Callable[..., Array], source: Source, shape: Shape, *, fills: bool = False
+    ) -> Mapped:
+        """`function` of each finite block. If it `fills`, it also takes an array to write into."""
+
+        def checked(block: Array, tile: Tile, *out: Array) -> Array:
             require_finite(block, tile)
-            return function(block)
+            return function(block, *out)
 
         blocking, dtype = self._blocking(source, shape), self.precision(source.dtype)
-        return Mapped(source, checked, blocking, (source.shape[0], *shape), dtype)
-
-
-def spreader(places: Array, width: int, dtype: DType) -> BlockFunction:
-    """Put each column at its place among `width`, with zeros between."""
-    origins = np.full(width, len(places))
-    origins[places] = np.arange(len(places))
-
-    def spread(columns: Array) -> Array:
-        backend = backend_of(columns)
-        zeros = backend.zeros((columns.shape[0], 1), dtype)
-        return take(backend.xp.concat([kernels.cast(columns, dtype), zeros], axis=1), origins, 1)
-
-    return spread
-
-
-def check_collection(shape: Shape, name: object) -> None:
-    if len(shape) < 2:
-        raise MultilinearError(
-            f"{name} has shape {shape}, but a collection needs samples along axis 0 and at least "
-            "one more axis."
-        )
-
-
-def check_samples(shape: Shape, fitted: Shape) -> None:
-    """Refuse a collection whose samples are not of the fitted shape."""
-    if shape[1:] != fitted:
-        hint = " For a single sample, add a first axis." if shape == fitted else ""
-        if shape[1:] == (prod(fitted),):
-            hint = f" Unflatten them, as --shape {'x'.join(map(str, fitted))} does."
-        raise MultilinearError(
-            f"The model was fitted on samples of shape {fitted}, but these have "
-            f"shape {shape[1:]}.{hint}"
-        )
+        fill = checked if fills else None
+        return Mapped(source, checked, blocking, (source.shape[0], *shape), dtype, fill)
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,23 +167,22 @@ class LinearModel(Reducer):
     block_samples: ClassVar[int] = 96
 
     def __post_init__(self) -> None:
-        require_consistent(self.mean.shape == self.sample_shape)
-        require_consistent(self.directions.ndim == 2 and len(self.directions) == self.mean.size)
-        require_consistent(self.directions.size > 0)
+        require_consistent(self.mean.shape == self.sample_shape, "mean")
+        require_consistent(self.directions.shape[:-1] == (self.mean.size,), "directions")
+        require_consistent(self.directions.size > 0, "directions")
 
     def projector(self, dtype: DType, backend: Backend) -> BlockFunction:
         """(n, *sample_shape) -> the coordinates along every direction."""
         count = self.directions.shape[1]
-        directions = reshape(backend.put(self.directions, dtype), *self.sample_shape, count)
+        directions = arrays.reshape(backend.put(self.directions, dtype), *self.sample_shape, count)
         mean = backend.put(self.mean, dtype)
 
         def project(block: Array) -> Array:
             total: Array = backend.zeros((block.shape[0], count), dtype)
             shift = kernels.for_each_sample(mean, block)
             for tile, piece in kernels.cast_pieces(block, dtype, shift, (0,)):
-                total += reshape(piece, block.shape[0], -1) @ reshape(
-                    sliced(directions, tile[1:]), -1, count
-                )
+                part = arrays.reshape(arrays.sliced(directions, tile[1:]), -1, count)
+                total += arrays.reshape(piece, block.shape[0], -1) @ part
             return total
 
         return project
@@ -238,11 +195,11 @@ class ModewiseModel(Reducer):
     mean: Array | None
 
     def __post_init__(self) -> None:
-        require_consistent(len(self.factors) == len(self.sample_shape))
-        require_consistent(self.mean is None or self.mean.shape == self.sample_shape)
+        require_consistent(len(self.factors) == len(self.sample_shape), "factors")
+        require_consistent(self.mean is None or self.mean.shape == self.sample_shape, "mean")
         for factor, length in zip(self.factors, self.sample_shape, strict=True):
-            require_consistent(factor is None or (factor.ndim == 2 and len(factor) == length))
-        require_consistent(0 < self.core_size <= prod(self.sample_shape))
+            require_consistent(factor is None or factor.shape[:-1] == (length,), "factors")
+        require_consistent(0 < self.core_size <= prod(self.sample_shape), "factors")
 
     @property
     def by_axis(self) -> Factors:
@@ -275,6 +232,33 @@ class ModewiseModel(Reducer):
 
         def encode(block: Array) -> Array:
             cores = kernels.project(block, factors, dtype, kernels.for_each_sample(mean, block))[0]
-            return reshape(cores, block.shape[0], -1)
+            return arrays.reshape(cores, block.shape[0], -1)
 
         return encode
+
+
+def spreader(places: Array, width: int, dtype: DType) -> BlockFunction:
+    """Put each column at its place among `width`, with zeros between."""
+    origins = np.full(width, len(places))
+    origins[places] = np.arange(len(places))
+
+    def spread(columns: Array) -> Array:
+        backend = arrays.backend_of(columns)
+        zeros = backend.zeros((columns.shape[0], 1), dtype)
+        return arrays.take(
+            backend.xp.concat([kernels.cast(columns, dtype), zeros], axis=1), origins, 1
+        )
+
+    return spread
+
+
+def check_samples(shape: Shape, fitted: Shape) -> None:
+    """Refuse a collection whose samples are not of the fitted shape."""
+    if shape[1:] != fitted:
+        hint = " For a single sample, add a first axis." if shape == fitted else ""
+        if shape[1:] == (prod(fitted),):
+            hint = f" Unflatten them, as `shape={fitted}` does for an array file."
+        raise MultilinearError(
+            f"The model was fitted on samples of shape {fitted}, but these have "
+            f"shape {shape[1:]}.{hint}"
+        )

@@ -15,7 +15,7 @@ from multilinear.errors import MultilinearError
 
 #: Rows this long may be flattened images.
 SHORTEST_FLAT_IMAGE = 64
-#: Each scale by its white.
+#: The name of each scale, by its value for white.
 SCALES = {1: "0 to 1", 255: "0 to 255", 65535: "0 to 65535", inf: "more than 16 bits"}
 #: Resizing and noise take values a little past white.
 OVERSHOOT = 1.25

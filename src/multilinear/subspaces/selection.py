@@ -1,4 +1,9 @@
-"""Keep the features that tell the classes apart."""
+"""Keep the features that tell the classes apart.
+
+The Fisher score judges each feature alone. The searches judge a subset by trace(W⁻¹ B), for its
+within-class covariance W and between-class scatter B. The floating search is that of Pudil,
+Novovičová and Kittler (1994).
+"""
 
 from dataclasses import dataclass
 from math import prod
@@ -13,7 +18,7 @@ from multilinear.engine.moments import WIDEST_SCATTER, Moments
 from multilinear.engine.ranks import check_count
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.labels import require_classes
-from multilinear.subspaces.lda import fisher_scores, shrunk_spread
+from multilinear.subspaces.lda import fisher_scores, shrunk_covariance
 from multilinear.subspaces.reducer import BlockFunction, Decoder, Reducer, spreader
 
 Search = Literal["fisher", "forward", "floating"]
@@ -27,10 +32,12 @@ class SelectionModel(Reducer):
     scores: Array
 
     def __post_init__(self) -> None:
-        require_consistent(self.scores.shape == (prod(self.sample_shape),))
-        require_consistent(self.selected.ndim == 1 and self.selected.dtype.kind == "i")
-        require_consistent(len(self.selected) > 0)
-        require_consistent(bool(((self.selected >= 0) & (self.selected < len(self.scores))).all()))
+        require_consistent(self.scores.shape == (prod(self.sample_shape),), "scores")
+        chosen = self.selected
+        require_consistent(
+            chosen.ndim == 1 and chosen.dtype.kind == "i" and len(chosen) > 0, "selected"
+        )
+        require_consistent(0 <= chosen.min() <= chosen.max() < len(self.scores), "selected")
 
     @property
     def n_features(self) -> int:
@@ -50,66 +57,24 @@ class SelectionModel(Reducer):
         return {"sample_shape": self.sample_shape, "n_features": self.n_features}
 
 
-def scatter_axes(shape: Shape, method: Search) -> Shape:
-    """The axes of the scatter that `method` needs, for a collection of `shape`."""
-    if method not in ("fisher", "forward", "floating"):
-        raise MultilinearError(f"method must be 'fisher', 'forward' or 'floating', not {method!r}.")
-    if method != "fisher" and prod(shape[1:]) > WIDEST_SCATTER:
-        raise MultilinearError(
-            f"A {method} search takes up to {WIDEST_SCATTER} features, not {prod(shape[1:])}. "
-            "Reduce them first, with PCA or with method='fisher'."
-        )
-    return () if method == "fisher" else sample_axes(shape)
-
-
 def select_from_moments(
     moments: Moments, *, n_components: int | None, method: Search
 ) -> SelectionModel:
     require_classes(moments.classes)
     between = moments.between()
-    apart = np.square(between).sum(axis=0)
-    count = check_count(n_components, len(apart), "the number of features")
-    scores = fisher_scores(apart, moments.scatter.diagonal() if moments.axes else moments.scatter)
+    diagonal = np.square(between).sum(axis=0)
+    count = check_count(n_components, len(diagonal), "the number of features")
+    scores = fisher_scores(
+        diagonal, moments.scatter.diagonal() if moments.axes else moments.scatter
+    )
     if method == "fisher":
-        return SelectionModel(
-            moments.sample_shape, np.argsort(-scores, kind="stable")[:count], scores
-        )
-    freedom = moments.n_samples - len(between)
-    spread = shrunk_spread(moments.scatter, apart, freedom, None, per_feature=True)
-    search = forward_search if method == "forward" else floating_search
-    selected = np.array(search(spread.covariance, between, count))
+        selected = np.argsort(-scores, kind="stable")[:count]
+    else:
+        dof = moments.n_samples - len(between)
+        covariance, _ = shrunk_covariance(moments.scatter, diagonal, dof, None, per_feature=True)
+        search = forward_search if method == "forward" else floating_search
+        selected = np.array(search(covariance, between, count))
     return SelectionModel(moments.sample_shape, selected, scores)
-
-
-class _Subset:
-    def __init__(self, covariance: Array, between: Array) -> None:
-        scale = np.sqrt(covariance.diagonal())
-        self._table = np.vstack([covariance / scale[:, None], between]) / scale
-        self.members: list[int] = []
-        self.score = 0.0
-
-    def changes(self) -> Array:
-        """What toggling each feature adds to the score: negative for members."""
-        size = self._table.shape[1]
-        return np.asarray(np.square(self._table[size:]).sum(axis=0) / self._table.diagonal())
-
-    def toggle(self, feature: int) -> None:
-        self.score += float(self.changes()[feature])
-        table, leaving = self._table, feature in self.members
-        column, pivot = table[:, feature].copy(), table[feature, feature]
-        table -= np.outer(column, column[: table.shape[1]] / pivot)
-        table[:, feature] = column / (-pivot if leaving else pivot)
-        table[feature] = table[: table.shape[1], feature]
-        table[feature, feature] = -1 / pivot
-        if leaving:
-            self.members.remove(feature)
-        else:
-            self.members.append(feature)
-
-    def best_addition(self) -> int:
-        changes = self.changes()
-        changes[self.members] = -np.inf
-        return int(changes.argmax())
 
 
 def forward_search(covariance: Array, between: Array, count: int) -> list[int]:
@@ -144,3 +109,50 @@ def floating_search(covariance: Array, between: Array, count: int) -> list[int]:
                 pays = floats and size > 2 and improves(size - 1, subset.score + changes[weakest])
                 step = weakest if pays else None
     return best[count][1]
+
+
+def scatter_axes(shape: Shape, method: Search) -> Shape:
+    """The axes of the scatter that `method` needs, for a collection of `shape`."""
+    if method not in ("fisher", "forward", "floating"):
+        raise MultilinearError(
+            f"`method` must be 'fisher', 'forward' or 'floating', not {method!r}."
+        )
+    if method != "fisher" and prod(shape[1:]) > WIDEST_SCATTER:
+        raise MultilinearError(
+            f"A {method} search takes up to {WIDEST_SCATTER} features, not {prod(shape[1:])}. "
+            "Reduce them first, with PCA or with `method='fisher'`."
+        )
+    return () if method == "fisher" else sample_axes(shape)
+
+
+class _Subset:
+    """A subset and its score. Goodnight's sweep operator adds or drops a feature in one step."""
+
+    def __init__(self, covariance: Array, between: Array) -> None:
+        scale = np.sqrt(covariance.diagonal())
+        self._table = np.vstack([covariance / scale[:, None], between]) / scale
+        self.members: list[int] = []
+        self.score = 0.0
+
+    def changes(self) -> Array:
+        """What toggling each feature adds to the score: negative for members."""
+        size = self._table.shape[1]
+        return np.asarray(np.square(self._table[size:]).sum(axis=0) / self._table.diagonal())
+
+    def toggle(self, feature: int) -> None:
+        self.score += float(self.changes()[feature])
+        table, leaving = self._table, feature in self.members
+        column, pivot = table[:, feature].copy(), table[feature, feature]
+        table -= np.outer(column, column[: table.shape[1]] / pivot)
+        table[:, feature] = column / (-pivot if leaving else pivot)
+        table[feature] = table[: table.shape[1], feature]
+        table[feature, feature] = -1 / pivot
+        if leaving:
+            self.members.remove(feature)
+        else:
+            self.members.append(feature)
+
+    def best_addition(self) -> int:
+        changes = self.changes()
+        changes[self.members] = -np.inf
+        return int(changes.argmax())

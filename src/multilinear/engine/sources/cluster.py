@@ -13,7 +13,7 @@ import numpy as np
 
 from multilinear.engine.arrays import Array, DType, Shape, Tile
 from multilinear.engine.blocks import Blocking, Kernel, Result, Sums, Terms, placed, shape_of
-from multilinear.engine.buffers import reusing
+from multilinear.engine.memory import reusing
 from multilinear.engine.sources.source import Mapped, Source
 from multilinear.engine.sources.stored import StoredSource, as_declared
 from multilinear.engine.threads import one_core
@@ -67,9 +67,10 @@ class DaskSource(StoredSource):
         ]
         changes = {}
         if len(shape) != array.ndim:
-            changes = {"drop_axis": range(1, array.ndim), "new_axis": range(1, len(shape))}
+            orders = {"drop_axis": array.ndim, "new_axis": len(shape)}
+            changes = {name: list(range(1, order)) for name, order in orders.items() if order > 1}
         meta = np.empty((0,) * len(shape), dtype)
-        return self._on_chunks(array, task, chunks=chunks, meta=meta, **_listed(changes))
+        return self._on_chunks(array, task, chunks=chunks, meta=meta, **changes)
 
     def _spanning(self, array: Any, whole: Collection[int]) -> Any:
         if all(array.numblocks[axis] == 1 for axis in whole):
@@ -148,7 +149,7 @@ class ClusterSource(DaskSource):
     def _spanning(self, array: Any, whole: Collection[int]) -> Any:
         if 0 not in whole or array.numblocks[0] == 1:
             return super()._spanning(array, whole)
-        # Every chunk gives to every other, which is worth doing only once.
+        # Rechunking across the samples is an all-to-all shuffle, so its result is cached.
         key = (array.name, sorted(whole))
         if self.journal.copy is None or self.journal.copy[0] != key:
             self.journal.copy = key, persist(super()._spanning(array, whole))
@@ -203,7 +204,7 @@ def made_on_workers(
 ) -> tuple[Any, list[Result]]:
     """Each job gives samples, which stay on the cluster as one array, and a report."""
     if current_client() is None:
-        raise MultilinearError("on_workers needs a cluster. Create a distributed.Client first.")
+        raise MultilinearError("`on_workers` needs a cluster. Create a distributed.Client first.")
     made = persist([dask.delayed(job, name=f"decode-{uuid.uuid4().hex}")() for job in jobs])
     outcomes = compute([dask.delayed(_outcome)(pair) for pair in made])
     arrays = import_module("dask.array")
@@ -223,10 +224,6 @@ def _spanning(array: Any, whole: Collection[int], chunk_bytes: int) -> Any:
     """`array` in chunks that span `whole`, and are otherwise cut to about `chunk_bytes`."""
     wanted = {axis: -1 if axis in whole else "auto" for axis in range(array.ndim)}
     return array.rechunk(wanted, block_size_limit=chunk_bytes)
-
-
-def _listed(changes: dict[str, range]) -> dict[str, list[int]]:
-    return {name: list(axes) for name, axes in changes.items() if axes}
 
 
 class _Job:

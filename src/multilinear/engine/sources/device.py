@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from multilinear.engine.arrays import (
+    HOST,
     SINGLE,
     Array,
     Backend,
@@ -36,8 +37,8 @@ from multilinear.engine.sources.source import Mapped, Reader, Source
 from multilinear.errors import MultilinearError, import_extra
 
 
-def backend_for(device: Any) -> Backend:
-    """A name is PyTorch's. An object may be the device of any array API library."""
+def backend_for(device: object) -> Backend:
+    """The backend of a PyTorch device name, or of any array API library's device object."""
     name = type(device).__module__.partition(".")[0]
     library = (
         import_extra("torch", "torch", f"The device {device!r}")
@@ -45,7 +46,7 @@ def backend_for(device: Any) -> Backend:
         else import_module(name)
     )
     if not hasattr(library, "asarray"):
-        raise MultilinearError(f"device must be a name such as 'cuda', not {device!r}.")
+        raise MultilinearError(f"`device` must be a name such as 'cuda', not {device!r}.")
     try:
         # Sums are float64, which not every device has.
         probe = namespace(library.asarray(0)).asarray(np.zeros(1), device=device)
@@ -53,7 +54,7 @@ def backend_for(device: Any) -> Backend:
     except (AssertionError, RuntimeError, TypeError) as error:
         raise MultilinearError(
             f"The device {device!r} cannot be used: {str(error).splitlines()[0]}. "
-            "Leave the device out to work on the CPU."
+            "Leave `device` out to work on the CPU."
         ) from error
     return backend_of(probe)
 
@@ -65,8 +66,6 @@ def _is_torch_cuda(backend: Backend) -> bool:
 @dataclass(frozen=True, eq=False)
 class DeviceSource(Source):
     """An array that stays on its device, where the library's own threads do the work."""
-
-    picks_fibres: ClassVar[bool] = False
 
     @cached_property
     def dtype(self) -> DType:
@@ -90,9 +89,6 @@ class DeviceSource(Source):
 
     def keep(self, result: Mapped) -> Source:
         return DeviceSource(self.native(result), self.memory)
-
-    def write(self, out: Any, tile: Tile, values: Array) -> None:
-        super().write(out, tile, to_host(values))
 
     def read(self, box: Tile) -> Any:
         if self.chosen is None:
@@ -121,14 +117,11 @@ class StreamedSource(Source):
     One part is copied while the one before is multiplied. Results come back as NumPy arrays.
     """
 
-    target: Any = None
-
-    picks_fibres: ClassVar[bool] = False
+    target: Backend = HOST
 
     @property
     def backend(self) -> Backend:
-        backend: Backend = self.target
-        return backend
+        return self.target
 
     def held(self) -> Source:
         """On the device, if it takes under a quarter of the free memory there."""
@@ -148,17 +141,11 @@ class StreamedSource(Source):
     def subset(self, indices: Array) -> Self:
         return replace(self, array=self.array.subset(indices))
 
-    def random_samples(self, count: int) -> Self:
-        return replace(self, array=self.array.random_samples(count))
-
     def gives_whole(self, axes: Collection[int]) -> bool:
         return bool(self.array.gives_whole(axes))
 
     def keep(self, result: Mapped) -> Source:
         return StreamedSource(super().keep(result), self.memory, target=self.target)
-
-    def write(self, out: Any, tile: Tile, values: Array) -> None:
-        super().write(out, tile, to_host(values))
 
     def parts(self, whole: Collection[int]) -> tuple[list[Tile], Reader]:
         boxes, read = self.array.parts(whole)
@@ -185,10 +172,8 @@ def _uploader(backend: Backend) -> Callable[[Array], Any]:
     if not _is_torch_cuda(backend):
         return backend.put
     torch = import_module("torch")
-    copying, computing = (
-        torch.cuda.Stream(backend.device),
-        torch.cuda.current_stream(backend.device),
-    )
+    copying = torch.cuda.Stream(backend.device)
+    computing = torch.cuda.current_stream(backend.device)
 
     def upload(part: Array) -> Any:
         pinned = torch.empty(part.shape, dtype=getattr(torch, part.dtype.name), pin_memory=True)

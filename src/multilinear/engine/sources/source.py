@@ -4,7 +4,7 @@ This one is for NumPy arrays and memory maps. Its subclasses change how blocks a
 where kernels run.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from multilinear.engine.arrays import HOST, Array, Backend, DType, Shape, Tile, reshape
+from multilinear.engine.arrays import HOST, Array, Backend, DType, Shape, Tile, to_host
 from multilinear.engine.blocks import Blocking, Kernel, Result, Sums, Terms, placed, shape_of, tiles
 from multilinear.engine.memory import (
     DEFAULT_MEMORY,
@@ -38,7 +38,7 @@ SHORTEST_RUN = 16_384
 
 @dataclass
 class Journal:
-    """What a source and its subsets share."""
+    """The count of reads and the cached copy, which a source shares with its subsets."""
 
     elements_read: int = 0
     #: The same data in a form that some pass needed, to be used by later ones.
@@ -55,8 +55,6 @@ class Source:
     chosen: Array | None = None
     journal: Journal = field(default_factory=Journal)
 
-    #: Whether `fibres` can fetch scattered fibres without reading the samples around them.
-    picks_fibres: ClassVar[bool] = True
     #: Whether kernels run in other processes.
     is_remote: ClassVar[bool] = False
 
@@ -98,21 +96,10 @@ class Source:
         """The samples at `indices`, still unread."""
         return replace(self, chosen=indices if self.chosen is None else self.chosen[indices])
 
-    def random_samples(self, count: int) -> Self:
-        """`count` of the samples, drawn with a fixed seed."""
-        pool = self._cheap_to_draw(count)
-        return self.subset(np.sort(np.random.default_rng(0).choice(pool, count, replace=False)))
-
     def gives_whole(self, axes: Collection[int]) -> bool:
         """Whether blocks that span `axes` come at about the cost of any others."""
-        return (
-            self._is_resident or 0 not in axes or self.shape[0] * SHORTEST_RUN <= self._part_bytes
-        )
-
-    def fibres(self, axis: int, positions: Sequence[Array]) -> Array:
-        """One row per fibre along `axis`; `positions` holds their indices on the other axes."""
-        first = positions[0] if self.chosen is None else self.chosen[positions[0]]
-        return self._gather(np.moveaxis(self.array, axis, -1), [first, *positions[1:]])
+        has_long_runs = 0 not in axes or self.shape[0] * SHORTEST_RUN <= self._part_bytes
+        return has_long_runs or self._is_resident
 
     # Passes
 
@@ -152,9 +139,7 @@ class Source:
     ) -> None:
         """Call `store(result, tile)` in this process: from several threads, unless `in_turn`."""
         if in_turn or self.is_remote:
-            self.scan(
-                lambda block, tile: (kernel(block, tile), tile), blocking, lambda r: store(*r)
-            )
+            self.scan(lambda b, tile: (kernel(b, tile), tile), blocking, lambda pair: store(*pair))
         else:
             self.scan(lambda block, tile: store(kernel(block, tile), tile), blocking)
 
@@ -201,9 +186,9 @@ class Source:
         """Room for an intermediate result, on disk if the budget demands it."""
         return allocate(shape, dtype, self.memory // 4)
 
-    def write(self, out: Any, tile: Tile, values: Array) -> None:
+    def write(self, out: Array, tile: Tile, values: Array) -> None:
         """`out[tile] = values`, keeping a large memory map's pages within the budget."""
-        values = reshape(values, *shape_of(tile, out.shape))
+        values = to_host(values).reshape(shape_of(tile, out.shape))
         if self._is_over_budget(out):
             copy_sparingly(values, out[tile], self.memory // 16)
         else:
@@ -219,7 +204,10 @@ class Source:
         """`array[box]`, in memory."""
         require_whole(self.array)
         if self.chosen is not None:
-            return self._gather(self.array[(slice(None), *box[1:])], [self.chosen[box[0]]])
+            samples, rows = self.array[(slice(None), *box[1:])], self.chosen[box[0]]
+            if self._is_resident:
+                return np.asarray(samples[rows])
+            return gather_sparingly(samples, rows, self.memory // 16)
         view: Array = self.array[box]
         if not self._is_over_budget(self.array):
             return view
@@ -240,9 +228,6 @@ class Source:
     def _holding(self, part: Array) -> "Source":
         return Source(part, self.memory)
 
-    def _cheap_to_draw(self, count: int) -> Array | int:
-        return self.shape[0]
-
     def _scan_blocks(
         self, kernel: Kernel[Result], blocking: Blocking, consume: Callable[[Result], None]
     ) -> None:
@@ -257,20 +242,14 @@ class Source:
             plan, workers = blocking.plan(self.shape, self.dtype.itemsize, self.memory, cores)
             return run_all(lambda tile: kernel(read(tile), tile), plan, consume, workers)
 
-    def _gather(self, view: Array, positions: list[Array]) -> Array:
-        require_whole(view)
-        if self._is_over_budget(self.array):
-            return gather_sparingly(view, positions, self.memory // 16)
-        return np.asarray(view[tuple(positions)])
-
-    def _is_over_budget(self, array: Any) -> bool:
+    def _is_over_budget(self, array: object) -> bool:
         is_large = isinstance(array, np.ndarray) and array.nbytes > self.memory // 4
         return is_large and shared_mapping(array) is not None
 
 
 @dataclass(frozen=True, eq=False)
 class Mapped:
-    """An array that a kernel gives a block at a time. Nothing is computed until it has a home."""
+    """An array that a kernel gives a block at a time. It is computed only when stored."""
 
     source: Source
     kernel: Kernel[Array]
@@ -283,14 +262,8 @@ class Mapped:
     def into(self, out: Array) -> Array:
         source, fill = self.source, self.fill
         is_local = source.backend is HOST and not source.is_remote
-        if (
-            fill
-            and is_local
-            and type(out) is np.ndarray
-            and out.flags.c_contiguous
-            and out.dtype == self.dtype
-            and shared_mapping(out) is None
-        ):
+        is_plain = type(out) is np.ndarray and out.flags.c_contiguous and out.dtype == self.dtype
+        if fill and is_local and is_plain and shared_mapping(out) is None:
             source.scan(lambda block, tile: fill(block, tile, out[tile[:1]]), self.blocking)
             return out
         return self.source.map(self.kernel, self.blocking, out)
@@ -298,7 +271,7 @@ class Mapped:
     def to_array(self) -> Array:
         """In memory, as a NumPy array."""
         size = prod(self.shape) * self.dtype.itemsize
-        require_memory(size, "The result", "Pass out='NAME.npy' to write it to disk instead.")
+        require_memory(size, "The result", "Pass `out='NAME.npy'` to write it to disk instead.")
         return self.into(np.empty(self.shape, self.dtype))
 
     def native(self) -> Any:
@@ -306,4 +279,5 @@ class Mapped:
         return self.source.native(self)
 
     def kept(self) -> Source:
+        """As a new source, stored within the budget."""
         return self.source.keep(self)

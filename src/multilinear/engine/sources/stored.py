@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from multilinear.engine.progress import stage
 from multilinear.engine.sources.source import SHORTEST_RUN, Reader, Source
 from multilinear.errors import MultilinearError
 
-#: Samples that are drawn at random come from at least this many places in the collection.
-FEWEST_PLACES = 8
-
 
 @dataclass(frozen=True, eq=False)
 class StoredSource(Source):
@@ -26,8 +23,6 @@ class StoredSource(Source):
 
     Where the chunks lie across what a kernel needs, the data is first copied to a temporary file.
     """
-
-    picks_fibres: ClassVar[bool] = False
 
     @cached_property
     def edges(self) -> list[Array]:
@@ -102,13 +97,6 @@ class StoredSource(Source):
             return self.edges[0]
         owners = np.searchsorted(self.edges[0], self.chosen, "right")
         return np.asarray(np.r_[0, np.flatnonzero(np.diff(owners)) + 1, len(owners)])
-
-    def _cheap_to_draw(self, count: int) -> Array:
-        """The samples of a few random chunks, since a chunk is read whole."""
-        edges = self._sample_edges()
-        order = np.random.default_rng(0).permutation(len(edges) - 1)
-        enough = max(FEWEST_PLACES, np.searchsorted(np.diff(edges)[order].cumsum(), count) + 1)
-        return np.concatenate([np.arange(edges[i], edges[i + 1]) for i in np.sort(order[:enough])])
 
     def _copied(self) -> Source:
         if self.journal.copy is None:
