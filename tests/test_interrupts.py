@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX sig
 SCRIPT = """
 import signal, time
 from multilinear.cli.main import main
+from multilinear.engine import arrays
 from multilinear.subspaces import reducer
 
 def stall(*_):
@@ -24,7 +25,7 @@ def stall(*_):
     while True:
         time.sleep(1)
 
-reducer.require_finite = reducer.to_host = stall
+reducer.require_finite = arrays.to_host = stall
 raise SystemExit(main())
 """
 

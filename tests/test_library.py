@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -241,7 +242,7 @@ def test_no_message_of_the_library_names_an_option():
         p for p in source.rglob("*.py") if p.relative_to(source).parts[0] not in writers_of_commands
     ]
     assert len(modules) > 50
-    assert not [path.name for path in modules if " --" in path.read_text("utf-8").replace("# ", "")]
+    assert not [path.name for path in modules if re.search(r"--[a-z]", path.read_text("utf-8"))]
 
 
 def test_the_calls_behind_the_commands_do_without_scikit_learn():

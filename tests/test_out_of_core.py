@@ -146,9 +146,11 @@ def test_results_stream_to_disk(faces, tmp_path, kind):
 
 def test_an_output_that_would_spoil_the_values_is_refused(faces):
     csa = ml.CSA((3, 3)).fit(faces.images)
-    for out in (np.empty((108, 9), np.uint8), np.empty((108, 8)), "features.csv"):
-        with pytest.raises(ml.MultilinearError, match="out must be"):
+    for out in (np.empty((108, 9), np.uint8), np.empty((108, 8))):
+        with pytest.raises(ml.MultilinearError, match="`out` must be"):
             csa.transform(faces.images, out=out)
+    with pytest.raises(ml.MultilinearError, match=r"must end in \.npy or \.csv"):
+        csa.transform(faces.images, out="features.txt")
 
 
 class TestTemporaryFiles:

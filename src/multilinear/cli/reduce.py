@@ -79,8 +79,10 @@ def transform_options(parser: argparse.ArgumentParser) -> None:
 
 def transform(arguments: argparse.Namespace) -> Report:
     """Reduce each sample to its features."""
+    from multilinear.subspaces.jobs import load_reducer
+
     options.check_output(arguments)
-    return ml.transform(arguments.model, options.source(arguments), arguments.output)
+    return ml.transform(load_reducer(arguments.model), options.source(arguments), arguments.output)
 
 
 def reconstruct_options(parser: argparse.ArgumentParser) -> None:
@@ -93,8 +95,12 @@ def reconstruct_options(parser: argparse.ArgumentParser) -> None:
 
 def reconstruct(arguments: argparse.Namespace) -> Report:
     """Reduce and restore each sample, and measure what was lost."""
+    from multilinear.subspaces.jobs import load_reducer
+
     options.check_output(arguments, folder=arguments.output.suffix.lower() != ".npy")
-    return ml.reconstruct(arguments.model, options.source(arguments), arguments.output)
+    return ml.reconstruct(
+        load_reducer(arguments.model), options.source(arguments), arguments.output
+    )
 
 
 def _fit(arguments: argparse.Namespace) -> Report:

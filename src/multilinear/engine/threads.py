@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from threadpoolctl import LibController, ThreadpoolController
@@ -187,7 +187,7 @@ def read_ahead(
             tick()
 
 
-class _OrderedQueue:
+class _OrderedQueue(Generic[Item, Result]):
     def __init__(
         self,
         work: Callable[[Item], Result],
@@ -196,11 +196,10 @@ class _OrderedQueue:
         ahead: int,
     ) -> None:
         self.failures: dict[int, Exception] = {}
-        self._work: Callable[[int], object] = lambda index: work(items[index])
-        self._consume: Callable[..., None] = consume
+        self._work, self._items, self._consume = work, items, consume
         self._count, self._ahead = len(items), ahead
         self._taken = self._consumed = 0
-        self._finished: dict[int, object] = {}
+        self._finished: dict[int, Result] = {}
         self._turn = threading.Condition()
         self._tick = ticker(len(items))
 
@@ -218,7 +217,7 @@ class _OrderedQueue:
             self._taken += 1
             return self._taken - 1
 
-    def _hand_over(self, index: int, result: object) -> None:
+    def _hand_over(self, index: int, result: Result) -> None:
         with self._turn:
             self._finished[index] = result
             while self._consumed in self._finished:
@@ -231,7 +230,7 @@ class _OrderedQueue:
         with one_core():
             while (index := self._take()) is not None:
                 try:
-                    self._hand_over(index, self._work(index))
+                    self._hand_over(index, self._work(self._items[index]))
                 except Exception as failure:
                     self.failures[index] = failure
                     self.stop()

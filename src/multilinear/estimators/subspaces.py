@@ -162,7 +162,7 @@ class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
     def _solve(self, data: Dataset, options: Options) -> CSAModel:
         model = super()._solve(data, options)
         if not model.converged:
-            message = f"The sweeps had not settled after max_iter={options['max_iter']}."
+            message = f"The sweeps had not settled after `max_iter={options['max_iter']}`."
             warnings.warn(message, ConvergenceWarning, stacklevel=6)
         return model
 

@@ -59,7 +59,12 @@ def fit(
 
 
 def transform(
-    model: PathLike, source: Samples, out: PathLike, *, memory: Memory = None, device: Device = None
+    model: PathLike | Saved[Reducer],
+    source: Samples,
+    out: PathLike,
+    *,
+    memory: Memory = None,
+    device: Device = None,
 ) -> Report:
     """Write the features that a saved model gives each sample to a `.npy` or `.csv` file."""
     saved, data = _with_samples(model, source, memory, device)
@@ -68,7 +73,12 @@ def transform(
 
 
 def reconstruct(
-    model: PathLike, source: Samples, out: PathLike, *, memory: Memory = None, device: Device = None
+    model: PathLike | Saved[Reducer],
+    source: Samples,
+    out: PathLike,
+    *,
+    memory: Memory = None,
+    device: Device = None,
 ) -> Report:
     """Write a saved model's reconstructions to a folder or a `.npy` file, and give their error."""
     saved, data = _with_samples(model, source, memory, device)
@@ -131,11 +141,16 @@ def _to_folder(model: Reducer, data: Dataset, out: PathLike) -> Quality:
         return model.reconstruct(data.samples, write, partial(to_depth, depth=form.depth))
 
 
-def _with_samples(
-    path: PathLike, source: Samples, memory: Memory, device: Device
-) -> tuple[Saved[Reducer], Dataset]:
+def load_reducer(path: PathLike) -> Saved[Reducer]:
     saved = load_model(path)
     if not isinstance(saved.model, Reducer):
         raise FileFormatError(f"{path} holds a {saved.method} model, which does not give features.")
+    return saved
+
+
+def _with_samples(
+    model: PathLike | Saved[Reducer], source: Samples, memory: Memory, device: Device
+) -> tuple[Saved[Reducer], Dataset]:
+    saved = model if isinstance(model, Saved) else load_reducer(model)
     data = as_dataset(source, memory=memory, device=device)
     return saved, data.prepare_for(saved.model.sample_shape, saved.preparation)
