@@ -40,11 +40,22 @@ def orthonormal(columns: Array) -> Array:
             or np.linalg.eigvalsh(cosines)[0] > np.finfo(columns.dtype).eps ** 0.5
         ):
             mix = np.linalg.inv(np.linalg.cholesky(cosines)).T / norms[:, None]
-            basis: Array = columns @ mix.astype(columns.dtype)
+            basis = tall_product(columns, mix.astype(columns.dtype))
             return basis if is_nearly_orthogonal else orthonormal(basis)
     basis, triangle = np.linalg.qr(columns)
     basis *= np.where(triangle.diagonal() < 0, -1, 1).astype(basis.dtype)
     return np.asarray(basis)
+
+
+def tall_product(columns: Array, mix: Array) -> Array:
+    """`columns @ mix`, with slabs of rows shared among our threads."""
+    if columns.size <= SLAB:
+        return np.asarray(columns @ mix)
+    out = np.empty((len(columns), mix.shape[1]), np.result_type(columns, mix))
+    slabs = [tile[0] for tile in tiles(columns.shape, (1,), SLAB)]
+    with quiet():
+        run_all(lambda rows: np.matmul(columns[rows], mix, out=out[rows]), slabs)
+    return out
 
 
 def fix_signs(vectors: Array) -> Array:

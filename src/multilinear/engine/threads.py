@@ -109,7 +109,7 @@ def own_cores() -> Iterator[int]:
         own = _hold(filter(_counts_per_thread, _blas()))
         if not _cores.holders:
             _cores.shared = _hold(library for library in _blas() if library not in own)
-            _cores.count = min((own | _cores.shared).values(), default=os.cpu_count() or 1)
+            _cores.count = min((own | _cores.shared).values() or [os.cpu_count() or 1])
         _cores.holders.append(threading.get_ident())
     try:
         yield 1 if getattr(_cores.local, "busy", False) else _cores.count

@@ -15,6 +15,7 @@ from multilinear.decompose.hosvd import classic, thin_ranks
 from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, Array, Shape
 from multilinear.engine.data import Data
+from multilinear.engine.eigen import tall_product
 from multilinear.engine.ranks import RankRequest, check_ranks
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep, leading
@@ -135,7 +136,7 @@ def fit_tensorfaces(enrolled: Enrolled, ranks: RankRequest | None = None) -> Ten
     rows = np.full(visible.shape, -1)
     rows[cells, enrolled.groups] = np.arange(len(cells))
     extremes = float(enrolled.features.min()), float(enrolled.features.max())
-    all_bases = (span @ pixels, *bases, people)
+    all_bases = (tall_product(span, pixels), *bases, people)
     return TensorFacesMatcher(factors, core, all_bases, solvers, visible, rows, extremes)
 
 
