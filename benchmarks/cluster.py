@@ -19,7 +19,7 @@ from benchmarks.csa import measure
 from benchmarks.data import fei_like
 from benchmarks.worker import best_time
 
-COUNT, COPIES, CHUNK = 1400, 16, 200
+COUNT, COPIES, CHUNK = 1400, 4, 200
 
 
 def by_tensordot(stack, axis):
@@ -43,15 +43,15 @@ def by_hand(stack, axis):
 
 
 def their_sweeps(gram_of, x, rank, sweeps):
-    """The same sweeps in `dask.array`, in float32, from a like start. No error is measured."""
+    """The same sweeps in `dask.array`, in float32, from the same start. No error is measured."""
     x = x.astype(np.float32)
 
     def leading(gram):
         return np.linalg.eigh(gram.compute().astype(float))[1][:, : -rank - 1 : -1].astype("f4")
 
-    columns = leading(gram_of(x[:48], 2))
+    columns = None
     for _ in range(sweeps):
-        rows = leading(gram_of(x @ columns, 1))
+        rows = leading(gram_of(x if columns is None else x @ columns, 1))
         columns = leading(gram_of(rows.T @ x, 2))
     return [rows, columns], sweeps
 
