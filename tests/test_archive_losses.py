@@ -11,7 +11,7 @@ import mutations
 import numpy as np
 import pytest
 from oracles import relative_error
-from PIL import Image, ImageCms, features
+from PIL import Image, ImageCms
 from scipy.io import savemat
 from sklearn.datasets import load_sample_image
 from test_awkward_images import ink_profile
@@ -203,20 +203,6 @@ class TestExtras:
         ml.compress("x.tif", "x.mlz")
         command.json("decompress", "x.mlz", "-o", "out")
         assert [opened(f"out/x-{n}.tif").info.get("icc_profile") for n in (1, 2)] == [SRGB, None]
-
-    @pytest.mark.skipif(not features.check("avif"), reason="Pillow was built without AVIF")
-    @pytest.mark.parametrize("image", [COLOUR, GREY], ids=["colour", "grey"])
-    def test_deep_avif_is_refused(self, image):
-        save("a.avif", image)
-        assert ml.load_images("in").dtype == np.uint8
-        # Pillow writes only 8 bits, so the file's two declarations of its depth are raised.
-        content = bytearray(Path("in/a.avif").read_bytes())
-        content[content.index(b"av1C") + 6] |= 0x40
-        depths = content.index(b"pixi") + 9
-        content[depths : depths + content[depths - 1]] = [10] * content[depths - 1]
-        Path("in/a.avif").write_bytes(content)
-        with pytest.raises(ml.UnreadableImageError, match="10 or 12 bits"):
-            ml.load_images("in").to_array()
 
 
 class TestWhatIsLeftOut:

@@ -55,14 +55,6 @@ def test_a_tiff_s_preview_is_no_page(tmp_path):
         assert np.array_equal(ml.load_images(path).to_array(), [picture])
 
 
-def test_deep_jpeg_2000_colour_is_refused(tmp_path):
-    Image.new("RGB", (8, 8)).save(path := tmp_path / "a.jp2")
-    assert read(path).shape == (8, 8, 3)
-    path.write_bytes(path.read_bytes().replace(b"\x07\x01\x01" * 3, b"\x0f\x01\x01" * 3))
-    with pytest.raises(ml.UnreadableImageError, match="16-bit colour"):
-        read(path)
-
-
 def ink_profile():
     """A CMYK profile under which black ink is black, cyan is mid grey, and the rest are clear."""
     identity = b"".join(struct.pack(">i", 65536 * v) for v in (1, 0, 0, 0, 1, 0, 0, 0, 1))

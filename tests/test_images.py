@@ -119,18 +119,17 @@ class TestDecoding:
         assert found[:17].max() < 5000
         assert found[23:].min() > 60000
 
-    def test_sixteen_bit_colour_is_refused(self, tmp_path):
+    def test_sixteen_bit_colour(self, tmp_path):
         def chunk(body):
             return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
         header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
-        chunks = [header, b"IDAT" + zlib.compress(bytes(7)), b"IEND"]
+        pixel = struct.pack(">3H", 1, 258, 65535)
+        chunks = [header, b"IDAT" + zlib.compress(b"\0" + pixel), b"IEND"]
         (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
-        (tmp_path / "b.ppm").write_bytes(b"P6 1 1 65535\n" + bytes(6))
-        (tmp_path / "c.ppm").write_bytes(b"P3 1 1 65535\n1 2 3\n")
-        for path in tmp_path.iterdir():
-            with pytest.raises(ml.UnreadableImageError, match="16-bit colour"):
-                read(path)
+        (tmp_path / "b.ppm").write_bytes(b"P6 1 1 65535\n" + pixel)
+        (tmp_path / "c.ppm").write_bytes(b"P3 1 1 65535\n1 258 65535\n")
+        assert read(tmp_path).tolist() == [[[[1, 258, 65535]]]] * 3
 
     @pytest.mark.parametrize(
         "content",

@@ -13,7 +13,7 @@ import multilinear as ml
 from multilinear import registry
 from multilinear.io import atomic
 from multilinear.io import model_file as container
-from multilinear.io.images.decoding import Form
+from multilinear.io.images.form import Form
 from multilinear.io.model_file import FORMAT_VERSION
 from multilinear.io.pictures import output_names
 from multilinear.recognition.jobs import editing_gallery

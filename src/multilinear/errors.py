@@ -3,6 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+HOLES_REMEDY = (
+    "Fill or remove them, or use tucker, the default method of the decompose command: it takes "
+    "declared fill values, masked arrays and a mask as holes."
+)
+
 
 class MultilinearError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
@@ -12,6 +17,14 @@ class MultilinearError(ValueError):
 
 class UnreadableImageError(MultilinearError):
     """A file that looks like an image but cannot be decoded faithfully."""
+
+
+class UnsupportedImageError(UnreadableImageError):
+    """The same, where nothing is wrong with the file."""
+
+
+class MissingExtraError(MultilinearError):
+    """An optional dependency that is not installed."""
 
 
 class FileFormatError(MultilinearError):
@@ -27,7 +40,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise MultilinearError(
+        raise MissingExtraError(
             f"{purpose} needs the package {module}. Install multilinear with its {extra} extra: "
             f'pip install ".[{extra}]" in a clone.'
         ) from error

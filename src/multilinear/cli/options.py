@@ -21,8 +21,8 @@ def add_source(
         nargs="+" if several else None,
         type=Path,
         metavar="SOURCE",
-        help="a folder of images, one image, a multi-page TIFF, or a .npy, .npz, .mat, .h5 or "
-        ".zarr file",
+        help="a folder or zip of images, one image, a TIFF stack, a video, or an array file "
+        "(NumPy, MATLAB, HDF5, Zarr, NetCDF, NIfTI, CSV or idx)",
     )
     group = parser.add_argument_group("options for images")
     group.add_argument(
@@ -42,14 +42,17 @@ def add_source(
         help="pass over matching files and folders; may be repeated",
     )
     group.add_argument(
-        "--skip-unreadable", action="store_true", help="list damaged images and go on"
+        "--skip-unreadable",
+        action="store_true",
+        help="list damaged or unsupported images and go on",
     )
     group = parser.add_argument_group("options for array files")
     group.add_argument("--key", metavar="NAME", help="the array to read, where there are several")
     group.add_argument(
         "--labels",
         metavar="NAME|FILE",
-        help="a vector in the file, or a .npy or text file with one label per sample",
+        help="a vector in the file, or a .npy or text file with one label per sample; for a "
+        "folder or zip, a CSV table of file names and labels",
     )
     group.add_argument(
         "--shape",

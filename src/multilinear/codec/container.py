@@ -25,6 +25,7 @@ from multilinear.codec.waves.encoder import WAVES
 from multilinear.engine.arrays import Array, Shape, Tile
 from multilinear.engine.memory import require_memory
 from multilinear.errors import FileFormatError, MultilinearError
+from multilinear.io.arrays.numpy_files import BEST_RATIO
 
 #: By the name in the index. None may ever be removed, or its archives would no longer open.
 CODECS = {"tucker-waves-1": WAVES}
@@ -38,11 +39,9 @@ LARGEST_INDEX, LARGEST_CHUNK = 1 << 28, 25_000_000
 MOST_AXES, LONGEST_NAME, DEEPEST_NAME = 64, 4096, 255
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 #: The channels and depths that can have transparency.
-_TRANSPARENT = {((), "uint8"), ((3,), "uint8"), ((), "uint16")}
+_TRANSPARENT = {((), "uint8"), ((3,), "uint8"), ((), "uint16"), ((3,), "uint16")}
 #: Booleans, whole numbers and text, little-endian.
 _ATTACHED_DTYPES = re.compile(r"\|[biu]1|<[iu][248]|<U[1-9][0-9]{0,6}")
-#: No data shrinks more than this under deflate.
-_BEST_RATIO = 1032
 
 
 def digest_of(content: bytes) -> bytes:
@@ -67,7 +66,7 @@ class Attachment:
             _ATTACHED_DTYPES.fullmatch(self.dtype) is not None
             and len(self.shape) in (1, 2)
             and min(self.shape) > 0
-            and self.nbytes <= _BEST_RATIO * self.size
+            and self.nbytes <= BEST_RATIO * self.size
         )
 
     def unpacked(self, content: bytes) -> Array:

@@ -15,6 +15,7 @@ from multilinear.codec.originals import Originals, fingerprint
 from multilinear.engine.arrays import Array, DType, Shape
 from multilinear.engine.blocks import Span
 from multilinear.engine.memory import release_pages, shared_mapping
+from multilinear.engine.sources.scientific import has_metadata
 from multilinear.engine.survey import peak_of
 from multilinear.errors import MultilinearError
 from multilinear.io.dataset import Dataset
@@ -81,7 +82,7 @@ class Contents:
 @contextmanager
 def contents_of(data: Dataset) -> Iterator[Contents]:
     with tempfile.TemporaryFile() as spool, ExitStack() as images:
-        contents, found = Contents(Attacher(spool)), None
+        contents, found, y = Contents(Attacher(spool)), None, data.y
         if (X := data.images) is not None:
             stacks, contents.unreadable = images.enter_context(X.by_form(data.budget))
             paths = {file.path for stack in stacks for file in stack.files}
@@ -90,13 +91,15 @@ def contents_of(data: Dataset) -> Iterator[Contents]:
             contents.fingerprints = list(map(fingerprint, paths))
             contents.left_out = X.passed_over
             contents.dropped |= {"other files"} if X.passed_over or contents.unreadable else set()
+            if y is None and X.labels_file is not None:
+                y = [file.label for stack in stacks for file in stack.files]
         else:
             found = _add_array(data, contents)
-        if data.y is not None:
+        if y is not None:
             part, *others = contents.parts
             if others:
                 raise MultilinearError("Labels need images of one size, colour and depth.")
-            found = as_labels(np.asarray(plain_labels(data.y)), "labels")
+            found = as_labels(np.asarray(plain_labels(y)), "labels")
             require_one_each(found, prod(part.shape[: part.leading]), "labels")
         contents.labels = None if found is None else contents.attacher.add(found)
         yield contents
@@ -109,6 +112,8 @@ def _add_array(data: Dataset, contents: Contents) -> Array | None:
         labels, contents.left_out, has_attributes = data.file.besides_data()
         contents.dropped |= {"other arrays"} if contents.left_out else set()
         contents.dropped |= {"attributes"} if has_attributes else set()
+    elif has_metadata(data.data):
+        contents.dropped |= {"attributes"}
     if source.dtype.itemsize > 8:
         raise MultilinearError(f"{source.dtype} is wider than the codec; convert it to float64.")
     part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host)

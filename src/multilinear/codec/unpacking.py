@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice, product
 from math import prod
 from pathlib import Path
-from typing import Any, Literal, get_args, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.atomic import new_file, new_folder
 from multilinear.io.dataset import Memory, PathLike, Report
 from multilinear.io.exports import new_npy
-from multilinear.io.images.form import Depth, Form
+from multilinear.io.images.form import DEPTHS, Form, form_of
 from multilinear.io.pictures import output_names, write_image
 
 Only = str | int | slice | None
@@ -239,13 +239,13 @@ def _output_names(archive: Archive) -> dict[int, list[str]]:
                 f"{archive.path} holds an array, so the output must end in .npy or .npz."
             )
         shape = part.sample_shape
-        if len(shape) < 2 or shape[2:] not in ((), (3,)) or part.dtype not in get_args(Depth):
+        if len(shape) not in (2, 3) or shape[2:] == (1,) or part.dtype not in DEPTHS:
             raise FileFormatError(
                 f"{archive.path} is damaged: its images are {part.dtype} of shape {shape}."
             )
         with_extras |= {len(names) + position for position in (*part.alphas, *part.profiles)}
         names += part.names
-        forms += [Form(shape[1], shape[0], len(shape) == 3, part.dtype)] * len(part.names)  # type: ignore[arg-type]
+        forms += [form_of(shape, np.dtype(part.dtype))] * len(part.names)
     outputs = iter(output_names(names, forms, with_extras))
     return {id(part): list(islice(outputs, part.n_samples)) for part in archive.index.parts}
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from math import log
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from multilinear.decompose.hosvd import cheapest_order, smallest_hosvd, thin_ranks
 from multilinear.decompose.rank_table import error_budget
@@ -19,11 +18,10 @@ from multilinear.decompose.result import Decomposition, Tucker, as_result
 from multilinear.decompose.sweeps import refined, sweep_once, tucker_at_ranks
 from multilinear.engine import kernels
 from multilinear.engine.alternating import StopRule, alternate
-from multilinear.engine.arrays import DOUBLE, Array, Tile, to_host
+from multilinear.engine.arrays import DOUBLE, Array, Tile
 from multilinear.engine.blocks import Blocking, Terms, shape_of
 from multilinear.engine.data import Data
 from multilinear.engine.memory import release_pages
-from multilinear.engine.sources.opening import array_source
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import SUBSPACE
 from multilinear.engine.survey import needs_double, survey
@@ -71,13 +69,13 @@ class _Filler:
 
 def complete(
     source: Source,
-    mask: ArrayLike,
+    holes: Array,
     ranks: Mapping[int, int],
     max_error: float | None,
     stop: StopRule,
 ) -> tuple[Tucker, bool]:
     """The decomposition at `ranks` or within `max_error`, and whether its sweeps converged."""
-    tensor = _Filled(source, _holes_of(mask, source), max_error)
+    tensor = _Filled(source, holes, max_error)
     search = _Search(tensor, stop)
     if max_error is None:
         found, unseen = search.at_ranks(ranks)
@@ -214,7 +212,9 @@ class _Filled:
 
         self.energy, self.held_energy, total, count = known.reduce(totals, _SMALL)
         if not count:
-            raise MultilinearError("`mask` marks observed entries as True, and needs some.")
+            raise MultilinearError(
+                "Every entry is a hole. `mask` marks observed entries as True, and needs some."
+            )
         self.fill(lambda tile: np.full(shape_of(tile, source.shape), total / count, dtype))
 
     @property
@@ -254,25 +254,6 @@ class _Filled:
         roles = np.array(self._roles[tile])
         release_pages(self._roles[tile])
         return roles
-
-
-def _holes_of(mask: ArrayLike, source: Source) -> Array:
-    """Where `mask` is false, in its own shape and within the budget."""
-    given = array_source(mask if np.ndim(mask) else [mask], source.memory)
-    pairs = zip(given.shape[::-1], source.shape[::-1], strict=False)
-    if len(given.shape) > len(source.shape) or any(mine not in (1, n) for mine, n in pairs):
-        raise MultilinearError(
-            f"A mask of shape {given.shape} does not fit a tensor of shape {source.shape}."
-        )
-
-    def is_hole(block: Array, _: Tile) -> Array:
-        values: Array = to_host(block)
-        if values.dtype != bool and not ((values == 0) | (values == 1)).all():
-            raise MultilinearError("`mask` holds True for observed entries, and False for holes.")
-        return np.logical_not(values)
-
-    holes: Array = given.map(is_hole, Blocking(), given.scratch(given.shape, np.dtype(bool)))
-    return holes
 
 
 def _roles(holes: Source) -> Array:

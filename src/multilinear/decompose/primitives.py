@@ -11,6 +11,7 @@ from multilinear.engine.arrays import Array
 from multilinear.engine.data import Data
 from multilinear.engine.kernels import project, working_dtype
 from multilinear.engine.sources.opening import is_masked_array, keeping_mask, refuse_masks
+from multilinear.engine.sources.scientific import in_physical_units
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
 
@@ -82,6 +83,7 @@ def _checked_mode(mode: int, order: int) -> int:
 def _plain(x: ArrayLike) -> Array:
     if type(x) is not np.ndarray:
         refuse_masks(x)
+        x = in_physical_units(x)
     return np.asarray(x)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.decompose.completion import complete
+from multilinear.decompose.holes import find_holes, holds_nan
 from multilinear.decompose.hosvd import hosvd, smallest_hosvd, trimmed
 from multilinear.decompose.rank_table import error_budget
 from multilinear.decompose.result import Tucker, as_result, check_error, surveyed_data
@@ -17,10 +18,10 @@ from multilinear.decompose.sweeps import Outcome, refined, tucker_at_ranks
 from multilinear.engine.alternating import StopRule, stop_rule
 from multilinear.engine.data import Data
 from multilinear.engine.ranks import RankRequest, check_ranks
-from multilinear.engine.sources.opening import keeping_mask
+from multilinear.engine.sources.opening import values_and_mask
 from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
-from multilinear.io.dataset import Samples, source_of
+from multilinear.io.dataset import Samples, as_dataset
 
 
 def tucker(
@@ -40,12 +41,13 @@ def tucker(
     ----------
     mask : array of bool, optional
         True where `x` is observed; it may broadcast. Other entries are never read, the error
-        counts observed ones only, and ``to_array()`` fills the holes from the model. A NumPy
-        masked array brings its own mask.
+        counts observed ones only, and ``to_array()`` fills the holes from the model. A masked
+        array brings its own mask, and so do an xarray array and any source that declares fill
+        values.
     tol : float, default 5e-5
         Stop once the error is forecast to be within 1 + `tol` times its limit.
     max_iter : int, optional
-        The most sweeps: 100, or 1000 with a mask.
+        The most sweeps: 100, or 1000 with holes.
 
     References
     ----------
@@ -57,22 +59,25 @@ def tucker(
     >>> ml.tucker(ml.make_faces(people=4).images, ranks=(10, 8, 6)).core.shape
     (10, 8, 6)
     """
-    x = keeping_mask(x)
-    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
-        observed = ~np.ma.getmaskarray(x)
-        mask, x = observed if mask is None else observed & np.asarray(mask, bool), np.asarray(x)
+    x, hidden = values_and_mask(x)
+    if hidden is not None:
+        mask = ~hidden if mask is None else ~hidden & np.asarray(mask, bool)
+    given = as_dataset(x, memory=memory, device=device)
+    source = given.tensor
+    has_nan = given.marks_holes and holds_nan(source := source.held())
+    has_holes = has_nan or mask is not None
     if ranks is None and max_error is None:
-        if mask is not None:
+        if has_holes:
             raise MultilinearError("Filling holes needs a model: give `ranks` or `max_error`.")
-        return hosvd(x, memory=memory, device=device)
-    default_limit = 100 if mask is None else 1000
+        return hosvd(given)
+    default_limit = 1000 if has_holes else 100
     stop = stop_rule("objective", tol, default_limit if max_iter is None else max_iter)
-    source = source_of(x, memory, device)
     by_mode = {} if ranks is None else check_ranks(ranks, source.shape)
     check_error(max_error, ranks)
     with own_cores():
-        if mask is not None:
-            result, converged = complete(source, mask, by_mode, max_error, stop)
+        if has_holes:
+            holes = find_holes(source, mask, has_nan)
+            result, converged = complete(source, holes, by_mode, max_error, stop)
         else:
             data = surveyed_data(source, ranks, max_error)
             if max_error is None:

@@ -14,7 +14,7 @@ from multilinear.engine.blocks import Blocking, Patch, Span, Terms
 from multilinear.engine.data import Data
 from multilinear.engine.progress import stage
 from multilinear.engine.sources.source import Source
-from multilinear.errors import FileFormatError, MultilinearError
+from multilinear.errors import HOLES_REMEDY, FileFormatError, MultilinearError
 
 #: Largest magnitudes between which squares, and their sums, keep full precision.
 SAFE_MAGNITUDES = {SINGLE: (1e-10, 1e12), DOUBLE: (1e-70, 1e70)}
@@ -129,9 +129,12 @@ def require_finite(block: Array, tile: Tile) -> None:
     block = to_host(block)
     local = np.unravel_index(np.argmin(np.isfinite(block)), block.shape)
     position = tuple(int(index + (cut.start or 0)) for index, cut in zip(local, tile, strict=True))
-    kind = "NaN" if np.isnan(block[local]) else "infinity"
+    if np.isnan(block[local]):
+        raise MultilinearError(
+            f"The data contains NaN at position {position}, so it has holes. {HOLES_REMEDY}"
+        )
     raise MultilinearError(
-        f"The data contains {kind} at position {position}. Remove or fill such values first."
+        f"The data contains infinity at position {position}. Remove or fill such values first."
     )
 
 

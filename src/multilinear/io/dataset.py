@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.memory import parse_memory
 from multilinear.engine.sources.opening import Sliceable, array_source, on_device, refuse_masks
+from multilinear.engine.sources.scientific import in_physical_units, is_scientific, marks_holes
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.array_file import ArrayFile, open_array
 from multilinear.io.arrays.readers import reader_for
 from multilinear.io.images.collection import ImageCollection, Preparation, load_images
-from multilinear.io.images.listing import would_list
+from multilinear.io.images.listing import is_zip, would_list
 from multilinear.io.labels import checked_labels, read_labels, require_one_each
 
 PathLike = str | os.PathLike[str]
@@ -84,6 +85,13 @@ class Dataset:
         return source
 
     @property
+    def marks_holes(self) -> bool:
+        """Whether a NaN among the values is a declared hole. In an image it always is."""
+        if self.file is not None:
+            return self.file.marks_holes
+        return self.images is not None or marks_holes(self.data)
+
+    @property
     def budget(self) -> int:
         """In bytes. A collection or an array file brings its own."""
         brings_one = self.memory is None and isinstance(self.data, ImageCollection | ArrayFile)
@@ -137,7 +145,12 @@ class Dataset:
         data = self.data
         if isinstance(data, ImageCollection | ArrayFile):
             return data.path
-        # A memory map, an HDF5 dataset or a Zarr array.
+        # A memory map, or an array of a library that reads files.
+        data = (
+            data
+            if isinstance(data, list | tuple) or not is_scientific(data)
+            else in_physical_units(data)
+        )
         holders = {
             "filename": (data, getattr(data, "file", 0)),
             "root": [getattr(data, "store", 0)],
@@ -152,10 +165,13 @@ class Dataset:
         return _given({**found, "memory": self.memory})
 
     def summary(self) -> Report:
+        layout = self.data.layout if isinstance(self.data, ImageCollection | ArrayFile) else None
+        stated: Report = {"layout": layout} if layout else {}
         if self.images is None:
-            return {}
+            return stated
         return {
             **self.images.preparation.summary(),
+            **stated,
             "passed_over": len(self.images.passed_over),
             "unreadable": self.images.unreadable,
         }
@@ -164,6 +180,8 @@ class Dataset:
         """The path of an output file, which must not replace any of the source."""
         path = Path(out).expanduser()
         if self.images is not None:
+            if (table := self.images.labels_file) and path.exists() and path.samefile(table):
+                raise MultilinearError(f"{out} holds the source's labels. Choose another output.")
             if self.images.includes(path):
                 raise MultilinearError(
                     f"{out} is one of the source's images. Choose another output."
@@ -227,7 +245,8 @@ def read_path(
 ) -> Dataset:
     """Open a file or a folder with its reader. `options` are `load_images`' or `load_array`'s."""
     options = _given(options)
-    if reader_for(path):
+    reader = reader_for(path)
+    if reader and (not reader.holds_images or options.keys() & set(_ARRAY_OPTIONS)):
         _refuse(options, _IMAGE_OPTIONS, f"image files, but {path} is an array")
         file = open_array(path, options.get("key"), labels, options.get("shape"), memory)
         if options.keys() & {"shape", "sample_axis"}:
@@ -237,15 +256,16 @@ def read_path(
         if (reader := reader_for(store)) and reader.is_folder:
             key = path.relative_to(store).as_posix()
             raise MultilinearError(f"{path} is inside a store. Give {store} with `key={key!r}`.")
-    # A folder's order is ours, so a list of labels could not be trusted to follow it.
-    misplaced = options | _given({"labels": path.is_dir() and labels})
-    _refuse(misplaced, (*_ARRAY_OPTIONS, "labels"), f"array files, but {path} holds images")
+    _refuse(options, _ARRAY_OPTIONS, f"array files, but {path} holds images")
     field = options.pop("group_by", None)
-    images = load_images(
-        path, **options, skip_unreadable=skip_unreadable, memory=memory, on_workers=on_workers
-    )
-    images = images.group_by(field) if field else images
-    y = None if labels is None else require_one_each(read_labels(Path(labels)), len(images), labels)
+    # A folder's order is ours, so its labels go by name. Those of pages go in order, and keep
+    # their type.
+    by_name = path.is_dir() or is_zip(path)
+    options |= {"skip_unreadable": skip_unreadable, "labels": labels if by_name else None}
+    images = load_images(path, **options, memory=memory, on_workers=on_workers)
+    images, y = images.group_by(field) if field else images, None
+    if labels is not None and not by_name:
+        y = require_one_each(read_labels(Path(labels).expanduser()), len(images), labels)
     return Dataset(images, y, None, memory, device)
 
 

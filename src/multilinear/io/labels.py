@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.engine.arrays import Array, to_host
+from multilinear.engine.memory import DEFAULT_MEMORY
 from multilinear.engine.sources.opening import is_foreign, refuse_masks
 from multilinear.errors import MultilinearError, require_consistent
+from multilinear.io.arrays import idx_files
 from multilinear.io.arrays.numpy_files import open_npy
 
 _OTHER_SPACE = re.compile(r"[\xa0\u2000-\u200a\u202f\u205f\u3000]")
@@ -22,7 +24,7 @@ _INVISIBLE = re.compile(r"[\xad\u200b\u2060\ufeff]")
 
 _NAME_THEN_LABEL = re.compile(r"(\S+\.\w{3,4}|\d+)[\s,]+\S")
 #: Not "007", which is a name, nor one too long for a float to hold.
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[+-]\d\d)?")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?([eE][+-]\d\d)?")
 
 _Kind = Literal["bool", "int", "uint", "float", "str", "object"]
 _KINDS: dict[str, _Kind] = {"b": "bool", "i": "int", "u": "uint", "f": "float", "U": "str"}
@@ -44,13 +46,27 @@ def one_spelling(labels: Array, known: Iterable[Any] = ()) -> Array:
     """
     if labels.dtype.kind not in "UTO":
         return labels
-    values = labels.ravel().tolist()
+    values, known = labels.ravel().tolist(), list(known)
     first: dict[Any, Any] = {}
     spelled = {v: first.setdefault(normal_form(v), v) for v in dict.fromkeys([*known, *values])}
+    _refuse_case_twins(first, set(map(normal_form, known)))
     if len(first) == len(spelled):
         return labels
     dtype = object if labels.dtype.kind == "O" else str
     return np.array([spelled[value] for value in values], dtype).reshape(labels.shape)
+
+
+def _refuse_case_twins(names: Iterable[Any], known: Collection[Any]) -> None:
+    """They may be one class or two. Single letters are two, as in a set of handwriting."""
+    first: dict[str, str] = {}
+    for name in names:
+        if isinstance(name, str) and len(name) > 1:
+            other = first.setdefault(name.casefold(), name)
+            if other != name and name not in known:
+                raise MultilinearError(
+                    f"The labels {other!r} and {name!r} differ only by letter case. Spell them "
+                    "alike if they are one class, and rename one if they are two."
+                )
 
 
 def as_known(label: Any, known: Collection[Any]) -> Any:
@@ -60,9 +76,11 @@ def as_known(label: Any, known: Collection[Any]) -> Any:
 
 
 def read_labels(path: Path) -> Array:
-    """A `.npy` vector, or a text file or one-column table with a label on each line."""
+    """A `.npy` or idx vector, or a text file or one-column table with a label on each line."""
     if path.suffix.lower() == ".npy":
         return as_labels(open_npy(path), path)
+    if path.name.lower().endswith(idx_files.ENDINGS):
+        return as_labels(idx_files.open_idx(path, DEFAULT_MEMORY), path)
     try:
         lines = path.read_text("utf-8-sig").splitlines(keepends=True)
         if "\0" in "".join(lines):
@@ -86,7 +104,12 @@ def read_labels(path: Path) -> Array:
         raise MultilinearError(
             f"{path} has two columns, as in {labels[0]!r}. Keep the labels alone."
         )
-    return as_labels(np.array(labels, float if all(map(_NUMBER.fullmatch, labels)) else str), path)
+    return as_labels(from_text(labels), path)
+
+
+def from_text(labels: list[str]) -> Array:
+    """Numbers if all are written as numbers, and else text."""
+    return np.array(labels, float if all(map(_NUMBER.fullmatch, labels)) else str)
 
 
 def as_labels(values: Array, origin: object) -> Array:

@@ -1,5 +1,6 @@
 """Write images under their source names, in formats that lose nothing."""
 
+import zlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import starmap
@@ -10,17 +11,18 @@ import numpy as np
 from PIL import Image
 
 from multilinear.engine.arrays import Array
-from multilinear.errors import MultilinearError
+from multilinear.io.images.decoding import IMAGE_SUFFIXES
 from multilinear.io.images.form import Form
-from multilinear.io.images.listing import IMAGE_SUFFIXES
 
 #: (colour, depth) -> the suffixes that can hold such an image exactly, the default first.
+#: TIFF alone holds all the others.
 _LOSSLESS = {
     (False, "uint8"): (".png", ".pgm", ".pnm", ".tif", ".tiff", ".bmp"),
     (True, "uint8"): (".png", ".ppm", ".pnm", ".tif", ".tiff", ".bmp"),
     (False, "uint16"): (".png", ".pgm", ".pnm", ".tif", ".tiff"),
-    (False, "float32"): (".tif", ".tiff"),
+    (True, "uint16"): (".png", ".tif", ".tiff"),
 }
+_TIFF = (".tif", ".tiff")
 #: Those of them that also hold transparency and a colour profile.
 _WITH_EXTRAS = (".png", ".tif", ".tiff")
 
@@ -34,11 +36,7 @@ def output_names(
     """
 
     def lossless(position: int, form: Form) -> list[str]:
-        if (form.colour, form.depth) not in _LOSSLESS:
-            raise MultilinearError(
-                f"No image format holds {form} pixels. Write a .npy file instead."
-            )
-        suffixes = _LOSSLESS[form.colour, form.depth]
+        suffixes = _TIFF if form.bands else _LOSSLESS.get((form.colour, form.depth), _TIFF)
         return [s for s in suffixes if s in _WITH_EXTRAS or position not in with_extras]
 
     def preferred(name: str, suffixes: list[str]) -> str:
@@ -68,6 +66,14 @@ def write_image(
     path: Path, pixels: Array, alpha: Array | None = None, profile: bytes | None = None
 ) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    # Pillow has no modes for these. Its 16-bit transparency is one value, which only PNG holds.
+    is_tiff = path.name.lower().endswith(_TIFF)
+    is_graded = alpha is not None and (is_tiff or bool((alpha % 255).any()))
+    is_deep = pixels.itemsize > 1 and (pixels.ndim == 3 or is_graded)
+    if is_deep or pixels.itemsize == 8 or pixels.shape[2:] not in ((), (3,)):
+        values = pixels if alpha is None else np.dstack([pixels, alpha * np.uint16(257)])
+        write = _write_tiff if is_tiff else _write_png
+        return write(path, np.ascontiguousarray(values), alpha is not None, profile)
     # Pillow sees no suffix in a name such as "..png".
     kind = Image.registered_extensions()[path.suffix.lower()]
     options: dict[str, Any] = {"icc_profile": profile} if profile else {}
@@ -77,6 +83,35 @@ def write_image(
         pixels, options["transparency"] = _keyed(pixels, clear)
     # PNG's default level takes three times as long, for files about a tenth smaller.
     Image.fromarray(np.ascontiguousarray(pixels)).save(path, kind, compress_level=1, **options)
+    return None
+
+
+def _write_tiff(path: Path, values: Array, has_alpha: bool, profile: bytes | None) -> None:
+    import tifffile
+
+    bands = np.atleast_3d(values).shape[2] - has_alpha
+    extra = ["unassalpha"] if has_alpha else ["unspecified"] * (0 if bands == 3 else bands - 1)
+    tifffile.imwrite(
+        path,
+        values,
+        photometric="rgb" if bands == 3 else "minisblack",
+        planarconfig="contig" if values.ndim == 3 else None,
+        extrasamples=extra or None,
+        iccprofile=profile or None,
+        metadata=None,
+        software=False,
+    )
+
+
+def _write_png(path: Path, values: Array, _: bool, profile: bytes | None) -> None:
+    import imagecodecs
+
+    content, chunk = bytes(imagecodecs.png_encode(values, level=1)), b""
+    if profile:
+        body = b"iCCP" + b"ICC Profile\0\0" + zlib.compress(profile)
+        chunk = (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+    # The profile goes after the 33 bytes of the signature and the header.
+    path.write_bytes(content[:33] + chunk + content[33:])
 
 
 def _keyed(pixels: Array, clear: Array) -> tuple[Array, int]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from multilinear.engine.arrays import Array, to_host
 from multilinear.engine.memory import DEFAULT_MEMORY, shared_mapping
+from multilinear.engine.sources.scientific import in_physical_units, is_from, is_scientific
 from multilinear.engine.sources.source import Source
 from multilinear.engine.sources.stored import StoredSource
-from multilinear.errors import MultilinearError
+from multilinear.errors import HOLES_REMEDY, MultilinearError
 
 #: The most axes. NumPy allows 64, and our own reshapes need some to spare.
 LARGEST_ORDER = 32
@@ -29,10 +30,6 @@ class Sliceable(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
     def __getitem__(self, key: Any, /) -> Any: ...
-
-
-def _is_from(data: object, library: str, kind: str) -> bool:
-    return isinstance(data, getattr(sys.modules.get(library), kind, ()))
 
 
 def _is_stored(data: object) -> bool:
@@ -55,7 +52,7 @@ def _is_on_device(data: object) -> bool:
 
 def is_foreign(data: object) -> bool:
     """Whether converting `data` to NumPy would load it whole, or take it off its device."""
-    return _is_stored(data) or _is_on_device(data)
+    return _is_stored(data) or _is_on_device(data) or is_scientific(data)
 
 
 def array_source(data: Any, memory: int = DEFAULT_MEMORY) -> Source:
@@ -95,7 +92,8 @@ def _wrapped(data: Any, memory: int) -> Source:
     if type(data) is np.ndarray and data.nbytes <= memory // 4:
         return Source(data, memory)
     refuse_masks(data)
-    if _is_from(data, "dask.array", "Array"):
+    data = in_physical_units(data)
+    if is_from(data, "dask.array", "Array"):
         from multilinear.engine.sources.cluster import dask_source
 
         return dask_source(data, memory)
@@ -103,7 +101,7 @@ def _wrapped(data: Any, memory: int) -> Source:
         from multilinear.engine.sources.device import DeviceSource
 
         return DeviceSource(data.detach() if hasattr(data, "detach") else data, memory)
-    if _is_from(data, "h5py", "Dataset") and (mapped := _mapped_dataset(data)) is not None:
+    if is_from(data, "h5py", "Dataset") and (mapped := _mapped_dataset(data)) is not None:
         data = mapped
     if _is_stored(data):
         return StoredSource(data, memory)
@@ -145,15 +143,21 @@ def keeping_mask(data: Any) -> Any:
     return data
 
 
-def refuse_masks(data: Any, name: str = "The array") -> None:
+def values_and_mask(data: Any) -> tuple[Any, Any]:
+    """`data` without its mask, and where that is True; or None if it hides nothing."""
     data = keeping_mask(data)
     # A Dask array tells what its chunks are, but not what they hold.
-    is_lazily_masked = is_masked_array(getattr(data, "_meta", None))
-    if is_lazily_masked or (is_masked_array(data) and np.ma.is_masked(data)):
-        raise MultilinearError(
-            f"{name} has masked entries. Fill or remove them: only tucker takes data with holes, "
-            "as a NumPy masked array or through its mask argument."
-        )
+    if is_masked_array(getattr(data, "_meta", None)):
+        lazily = sys.modules["dask.array"].ma
+        return lazily.getdata(data), lazily.getmaskarray(data)
+    if is_masked_array(data) and np.ma.is_masked(data):
+        return np.asarray(data), np.ma.getmaskarray(data)
+    return data, None
+
+
+def refuse_masks(data: Any, name: str = "The array") -> None:
+    if values_and_mask(data)[1] is not None:
+        raise MultilinearError(f"{name} has masked entries. {HOLES_REMEDY}")
 
 
 def _holds_masks(data: Any) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -13,8 +14,10 @@ from multilinear.engine.arrays import Array, DType, Shape, Tile
 from multilinear.engine.blocks import shape_of, tiles
 from multilinear.engine.memory import require_size
 from multilinear.engine.progress import stage
+from multilinear.engine.sources.physical import LazyArray
+from multilinear.engine.sources.scientific import is_from
 from multilinear.engine.sources.source import SHORTEST_RUN, Reader, Source
-from multilinear.errors import MultilinearError
+from multilinear.errors import HOLES_REMEDY, MultilinearError
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +74,24 @@ class StoredSource(Source):
     def _fetch(self, box: Tile) -> Array:
         if isinstance(self.array, np.ndarray):
             return Source(self.array, self.memory).read(box)
+        stored = self.array.stored if isinstance(self.array, LazyArray) else self.array
         try:
             part = as_declared(self.array[box], self.dtype)
-        except (OSError, RuntimeError, EOFError) as error:
-            raise MultilinearError(f"Cannot read a chunk of {self.array}: {error}.") from error
+        except (MultilinearError, MemoryError):
+            raise
+        except Exception as error:
+            # Zarr passes on whatever a codec raises, and a program's own errors are its own.
+            if key := _damaged_chunk(stored, box):
+                raise MultilinearError(f"The chunk {key} is damaged: {error}.") from error
+            name = getattr(self.array, "filename", None)
+            if name or isinstance(error, OSError | RuntimeError | EOFError):
+                cause = " ".join(str(error).split())
+                raise MultilinearError(
+                    f"Cannot read a chunk of {name or stored}: {cause}."
+                ) from error
+            raise
         # HDF5 reads zeros past the end of a file.
-        file: Any = getattr(self.array, "file", None)
+        file: Any = getattr(stored, "file", None)
         if getattr(file, "driver", None) == "sec2" and file.mode == "r":
             size = os.fstat(file.id.get_vfd_handle()).st_size
             require_size(file.filename, size, file.id.get_filesize())
@@ -108,12 +123,32 @@ class StoredSource(Source):
 
 def as_declared(chunk: Any, dtype: DType) -> Array:
     """A lazy array's dtype is only a claim, on which the working precision depends."""
+    if np.any(getattr(chunk, "_mask", False)):
+        raise MultilinearError(f"The array has masked entries. {HOLES_REMEDY}")
     part = np.asarray(chunk)
     if not np.can_cast(part.dtype, dtype, "same_kind" if dtype.kind == "f" else "safe"):
         raise MultilinearError(
             f"The array is declared as {dtype}, but a chunk holds {part.dtype}. Declare that dtype."
         )
     return part
+
+
+def _damaged_chunk(array: Any, box: Tile) -> str | None:
+    """The place of the first chunk within `box` that a Zarr array cannot read."""
+    if not is_from(array, "zarr", "Array"):
+        return None
+    sizes = array.shards or array.chunks
+    cuts = (*box, *[slice(None)] * (array.ndim - len(box)))
+    ends = map(slice.indices, cuts, array.shape)
+    spans = (range(a // n, -(-b // n)) for (a, b, _), n in zip(ends, sizes, strict=True))
+    for place in product(*spans):
+        try:
+            array[tuple(slice(i * n, (i + 1) * n) for i, n in zip(place, sizes, strict=True))]
+        except Exception:
+            return f"{array.store_path}/{array.metadata.encode_chunk_key(place)}".removeprefix(
+                "file://"
+            )
+    return None
 
 
 def _in_elements(chunks: slice, edges: Array) -> slice:

@@ -1,1 +1,1 @@
-"""Array files: NumPy, MATLAB, HDF5 and Zarr. Nothing is ever unpickled."""
+"""Array files, in the formats of `readers.READERS`. Nothing is ever unpickled."""

@@ -14,6 +14,8 @@ from multilinear.engine.arrays import Array, DType, Shape, Tile
 from multilinear.engine.memory import DEFAULT_MEMORY, parse_memory
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.opening import array_source
+from multilinear.engine.sources.physical import LazyArray
+from multilinear.engine.sources.scientific import marks_holes
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.entries import (
     Entry,
@@ -26,17 +28,22 @@ from multilinear.io.arrays.entries import (
     sample_axes,
     samples_entry,
 )
-from multilinear.io.arrays.readers import READERS, reader_for
+from multilinear.io.arrays.planes import ENOUGH_VALUES, holds_planes
+from multilinear.io.arrays.readers import READERS, Reader, reader_for
 from multilinear.io.labels import as_labels, read_labels, require_one_each
 
 
-def _entries(path: Path, memory: int) -> list[Entry]:
+def _reader(path: Path) -> Reader:
     if not path.exists():
         raise MultilinearError(f"{path} does not exist.")
     if (reader := reader_for(path)) is None:
         raise MultilinearError(f"{path} is not an array file: {', '.join(READERS)}.")
+    return reader
+
+
+def _entries(path: Path, memory: int) -> list[Entry]:
     with reading(path):
-        return reader.entries(path, memory)
+        return _reader(path).entries(path, memory)
 
 
 class ArrayFile:
@@ -51,7 +58,9 @@ class ArrayFile:
         memory: int,
     ) -> None:
         self.path, self._shape, self.memory = path, shape, memory
-        entries = _entries(path, memory)
+        reader, entries = _reader(path), _entries(path, memory)
+        entries = reader.revised(entries, shape, labels) if reader.revised else entries
+        self._is_column_major = reader.is_column_major
         self._entries, self._labels_name = entries, labels
         self._entry = samples_entry(path, entries, key)
         self._vectors, self._named_as_labels = label_entries(entries, self._entry)
@@ -89,13 +98,26 @@ class ArrayFile:
 
     @cached_property
     def data(self) -> Any:
-        """The samples along axis 0: an array, a memory map, or an HDF5 or Zarr array."""
+        """The samples along axis 0: an array, a memory map, or one that is read when sliced.
+
+        Values are in physical units, with NaN for declared fill values.
+        """
         self._check_shape()
-        with reading(self.path):
-            stored = self._entry.load()
+        stored = self._stored
         if self._axis == 0 and self._shape is None and not self._entry.is_reversed:
             return stored
         return self._arranged(array_source(stored, self.memory).on_host())
+
+    @property
+    def marks_holes(self) -> bool:
+        """Whether a NaN in `data` stands for a declared fill value or an empty cell."""
+        return self._entry.marks_holes or marks_holes(self._stored)
+
+    @property
+    def layout(self) -> str | None:
+        """How the samples were found in the file, in words, where there was a choice."""
+        planes = "each row holds one colour plane after another" if self._holds_planes else None
+        return "; ".join(filter(None, [self._entry.layout, planes])) or None
 
     @cached_property
     def labels(self) -> Array:
@@ -132,7 +154,10 @@ class ArrayFile:
             labels = used = None
         others = [e.name for e in self._entries if e is not self._entry and e is not used]
         # MATLAB's attributes only say how it stored the array.
-        stored = self._entry.load() if self._entry.is_lazy and not self._is_column_major else None
+        if self._entry.has_metadata:
+            return labels, others, True
+        stored = self._stored if self._entry.is_lazy and not self._is_column_major else None
+        stored = stored.stored if isinstance(stored, LazyArray) else stored
         items = {"": stored}
         if (file := getattr(stored, "file", None)) is not None:
             items["/"] = file
@@ -148,7 +173,7 @@ class ArrayFile:
         if not self._entry.is_lazy:
             return in_samples(self.data, 0)
         self._check_shape()
-        stored = self._entry.load()
+        stored = self._stored
         axis = stored.ndim - 1 - self._axis if self._entry.is_reversed else self._axis
         reopened = _Reopened(self.path.resolve(), self.key, stored.shape, stored.dtype, stored.ndim)
         return self._arranged(in_samples(reopened, axis, getattr(stored, "chunks", None)))
@@ -158,6 +183,8 @@ class ArrayFile:
         """A `y` of coordinates, or a list of the `classes`, is no labels: none of it repeats."""
 
         def has_classes(entry: Entry) -> bool:
+            if entry.is_labels:
+                return True
             try:
                 labels = self._read_labels([entry], entry.name)[1]
             except MultilinearError:
@@ -166,9 +193,21 @@ class ArrayFile:
 
         return list(filter(has_classes, self._named_as_labels))
 
-    @property
-    def _is_column_major(self) -> bool:
-        return READERS[self.path.suffix.lower()].is_column_major
+    @cached_property
+    def _stored(self) -> Any:
+        with reading(self.path):
+            return self._entry.load()
+
+    @cached_property
+    def _holds_planes(self) -> bool:
+        shape = self._shape or ()
+        is_flat = len(self._entry.shape) == 2 and not self._is_column_major
+        if not (is_flat and len(shape) == 3 and 1 < shape[2] < min(shape[:2])):
+            return False
+        self._check_shape()
+        first = (slice(None),) * self._axis + (slice(1 + ENOUGH_VALUES // prod(shape)),)
+        with reading(self.path):
+            return holds_planes(np.moveaxis(self._stored[first], self._axis, 0), shape)
 
     def _check_shape(self) -> None:
         sample = tuple(n for axis, n in enumerate(self._entry.shape) if axis != self._axis)
@@ -183,6 +222,8 @@ class ArrayFile:
         samples = np.moveaxis(stored.T if self._entry.is_reversed else stored, self._axis, 0)
         if self._shape in (None, samples.shape[1:]) or self._shape is None:
             return samples
+        if self._holds_planes:
+            return np.moveaxis(samples.reshape(len(self), self._shape[2], *self._shape[:2]), 1, -1)
         if not self._is_column_major:
             return samples.reshape(len(self), *self._shape)
         # MATLAB flattens column by column.
@@ -238,10 +279,11 @@ def load_array(
     sample_axis: int | None = None,
     memory: int | str | None = None,
 ) -> ArrayFile:
-    """The samples in a `.npy`, `.npz`, `.mat`, `.h5` or `.zarr` file, as ``data`` and ``labels``.
+    """The samples in an array file, as ``data`` and ``labels``.
 
-    The result goes wherever an image collection does. Where the file leaves a choice open, the
-    error lists the options.
+    It reads NumPy, MATLAB, HDF5, Zarr, NetCDF, NIfTI, TIFF, CSV and idx files. The result goes
+    wherever an image collection does. Where the file leaves a choice open, the error lists the
+    options.
 
     Parameters
     ----------
@@ -252,7 +294,8 @@ def load_array(
         A vector's name in the file, or a `.npy` or text file with one label per sample. A vector
         with a name such as ``gnd``, ``y``, ``labels`` or ``target`` is found without it.
     shape : sequence of int, optional
-        (rows, columns[, colour]) for flat samples. MATLAB's are unflattened column by column.
+        (rows, columns[, colour]) for flat samples. MATLAB's are unflattened column by column,
+        and rows that hold one colour plane after another are recognised.
     sample_axis : int, optional
         By default the first axis, unless the labels or `shape` fit only the last.
     memory : int or str, default "1GB"

@@ -1,8 +1,10 @@
 """HDF5 files and Zarr stores."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from multilinear.engine.sources.scientific import in_physical_units
 from multilinear.errors import MultilinearError, import_extra
 from multilinear.io.arrays.entries import Entry, kind_of
 
@@ -46,4 +48,4 @@ def _entry(name: str, array: Any) -> Entry:
     # h5py marks strings of varying length in the dtype's metadata.
     is_text = (array.dtype.metadata or {}).get("vlen") in (str, bytes)
     kind = "text" if is_text else kind_of(array.dtype)
-    return Entry(name, array.shape, kind, lambda: array, is_lazy=True)
+    return Entry(name, array.shape, kind, partial(in_physical_units, array), is_lazy=True)

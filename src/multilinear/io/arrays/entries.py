@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from multilinear.engine.arrays import DType, Shape
-from multilinear.errors import MultilinearError
+from multilinear.errors import MultilinearError, UnreadableImageError
+from multilinear.io.foreign import HEAD_BYTES, why_foreign
 
 Kind = Literal["numbers", "text", "other"]
 
@@ -30,6 +31,16 @@ class Entry:
     is_reversed: bool = False
     #: Whether `load` reads nothing, so that each worker can call it for its own part.
     is_lazy: bool = False
+    #: Whether it only describes another array, as coordinates and previews do.
+    is_auxiliary: bool = False
+    #: Whether the format says that these are the labels.
+    is_labels: bool = False
+    #: Whether a NaN in it is a declared hole, where `load` gives a NumPy array.
+    marks_holes: bool = False
+    #: Whether the file says things about it that its values alone do not keep.
+    has_metadata: bool = False
+    #: How it was found in the file, where a summary should say so.
+    layout: str | None = None
 
     @property
     def is_vector(self) -> bool:
@@ -48,14 +59,27 @@ def reading(path: Path, remedy: str = "") -> Iterator[None]:
     """Turn whatever a format's library raises on a damaged file into a message that names it."""
     try:
         yield
+    except UnreadableImageError as error:
+        raise MultilinearError(f"Cannot read {path}: {error}.") from error
     except (MultilinearError, MemoryError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:
-        cause = str(error).rstrip(".") or type(error).__name__
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        if foreign := _foreign(path, cause):
+            raise MultilinearError(f"Cannot read {path}: {foreign}.") from error
         raise MultilinearError(
             f"Cannot read {path}: it is damaged, or not a {path.suffix} file of numbers "
             f"({cause}).{remedy}"
         ) from error
+
+
+def _foreign(path: Path, cause: str) -> str | None:
+    if "Python objects" in cause:
+        return "it holds pickled objects, which are not read; save an array of numbers"
+    if not path.is_file() or path.suffix.lower() == ".gz":
+        return None
+    with path.open("rb") as file:
+        return why_foreign(file.read(HEAD_BYTES))
 
 
 def listed(entries: Sequence[Entry]) -> str:
@@ -80,6 +104,7 @@ def samples_entry(path: Path, entries: Sequence[Entry], key: str | None) -> Entr
                 f"{path} has no array of numbers named {key!r}. Choose from: {listed(numeric)}."
             )
         return entry
+    numeric = [entry for entry in numeric if not entry.is_auxiliary] or numeric
     choices = [entry for entry in numeric if not entry.is_vector] or numeric
     if (entry := choices[0] if len(choices) == 1 else named(choices, "fea")) is None:
         raise MultilinearError(
@@ -96,7 +121,8 @@ def label_entries(entries: Sequence[Entry], samples: Entry) -> tuple[list[Entry]
     own, words = _words(samples.name), {entry.name: _words(entry.name) for entry in vectors}
     # "y_train" goes with "x_train", and "test/target" does not go with "train/data".
     likely = {name for name, w in words.items() if w & _LABEL_WORDS and w - _LABEL_WORDS <= own}
-    return vectors, [entry for entry in vectors if entry.name in likely]
+    declared = [entry for entry in vectors if entry.is_labels]
+    return vectors, declared or [entry for entry in vectors if entry.name in likely]
 
 
 def _words(name: str) -> set[str]:

@@ -1,6 +1,7 @@
 """MATLAB files: versions 4 to 7, which SciPy reads, and 7.3, which is HDF5."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -11,6 +12,8 @@ import numpy as np
 
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.memory import require_memory
+from multilinear.engine.sources.physical import LazyArray
+from multilinear.errors import MultilinearError
 from multilinear.io.arrays.chunked_files import hdf5_datasets
 from multilinear.io.arrays.entries import Entry, Kind, kind_of
 
@@ -27,7 +30,7 @@ def matlab_entries(path: Path, memory: int) -> list[Entry]:
     for name, shape, kind in _listed(path):
         load = partial(_variable, path, name, shape, kind)
         if kind == "struct":
-            entries += _fields(name, load())
+            entries += _fields(name, load(), partial(_in_own_classes, path, name))
         else:
             entries.append(Entry(name, shape, _kind(kind), load))
     return entries
@@ -61,6 +64,8 @@ def _variable(path: Path, name: str, shape: Shape, matlab_class: str) -> Array:
     # Not `mat_dtype`, which silently drops the imaginary part.
     value = loadmat(str(path), appendmat=False, variable_names=[name], spmatrix=False)[name]
     array = _dense(value)
+    if array.dtype.kind == "c":
+        raise MultilinearError(f"{name} in {path} is complex, and only real numbers are read.")
     if array.dtype.kind in "biuf":
         # MATLAB stores whole numbers in the narrowest type that holds them, whatever their class.
         return array.astype(_DTYPES[matlab_class], copy=False)
@@ -76,33 +81,90 @@ def _plain(array: Array) -> Array:
     if array.dtype != object:
         return array
     if any(np.size(cell) > 1 for cell in array.flat):
-        raise ValueError("its cells hold arrays; join them with cat(3, cells{:})")
+        raise MultilinearError(
+            "The cells hold arrays, which are not read. Join them with cat(3, cells{:})."
+        )
     cells = [np.asarray(cell).item() if np.size(cell) else "" for cell in array.flat]
     return np.array(cells).reshape(array.shape)
 
 
-def _fields(name: str, struct: Array) -> Iterator[Entry]:
+def _in_own_classes(path: Path, name: str) -> Array:
+    """A struct whose numbers have their MATLAB classes, but no imaginary parts."""
+    from scipy.io import loadmat
+
+    with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
+        found = loadmat(
+            str(path), appendmat=False, variable_names=[name], mat_dtype=True, spmatrix=False
+        )
+    return np.asarray(found[name])
+
+
+def _fields(name: str, struct: Array, reload: Callable[[], Array]) -> Iterator[Entry]:
+    def in_own_class(index: int) -> Array:
+        value = reload().item()[index]
+        # A sparse matrix is of doubles, unless SciPy has found it logical.
+        is_double = hasattr(value, "toarray") and value.dtype != bool
+        return _dense(value).astype(float) if is_double else _dense(value)
+
     for index, field in enumerate((struct.dtype.names or ()) if struct.size == 1 else ()):
-        value = _dense(struct.item()[index])
+        value, load = _dense(struct.item()[index]), partial(in_own_class, index)
         if value.dtype.names:
-            yield from _fields(f"{name}.{field}", value)
+            yield from _fields(f"{name}.{field}", value, load)
         else:
             kind = "text" if value.dtype == object else kind_of(value.dtype)
-            yield Entry(f"{name}.{field}", value.shape, kind, partial(_plain, value))
+            load = load if kind == "numbers" else partial(_plain, value)
+            yield Entry(f"{name}.{field}", value.shape, kind, load)
 
 
 def _hdf5_variables(path: Path) -> Iterator[Entry]:
     for location, dataset in hdf5_datasets(path).items():
         if location.startswith("#") or "MATLAB_empty" in dataset.attrs:
             continue
-        matlab_class = np.asarray(dataset.attrs.get("MATLAB_class", ""), str).item()
-        name, shape, kind = location.replace("/", "."), dataset.shape[::-1], _kind(matlab_class)
-        if kind == "text":
-            shape = shape[:1] if matlab_class == "char" else shape
+        name, shape, kind = location.replace("/", "."), dataset.shape[::-1], _kind(_class(dataset))
+        if "MATLAB_sparse" in (group := dataset.parent).attrs:
+            if name.endswith(".jc"):
+                shape = int(group.attrs["MATLAB_sparse"]), dataset.size - 1
+                is_real = "data" not in group or group["data"].dtype.names is None
+                load = partial(_hdf5_sparse, group, shape)
+                yield Entry(
+                    name.removesuffix(".jc"), shape, "numbers" if is_real else "other", load
+                )
+        elif kind == "text":
+            shape = shape[:1] if _class(dataset) == "char" else shape
             yield Entry(name, shape, kind, partial(_hdf5_text, dataset))
         else:
-            load = partial(lambda found: found, dataset)
-            yield Entry(name, shape, kind, load, is_reversed=True, is_lazy=True)
+            kind = kind if dataset.dtype.names is None else "other"
+            yield Entry(
+                name, shape, kind, partial(_hdf5_numbers, dataset), is_reversed=True, is_lazy=True
+            )
+
+
+def _class(item: Any) -> str:
+    return str(np.asarray(item.attrs.get("MATLAB_class", ""), str).item())
+
+
+def _hdf5_numbers(dataset: Any) -> Any:
+    if _class(dataset) != "logical":
+        return dataset
+    return LazyArray(
+        dataset.__getitem__, dataset.shape, np.dtype(bool), None, dataset.chunks, dataset
+    )
+
+
+def _hdf5_sparse(group: Any, shape: Shape) -> Array:
+    """Compressed sparse columns. A matrix of zeros has neither values nor rows."""
+    from scipy.sparse import csc_array
+
+    dtype = np.dtype(_DTYPES[_class(group)])
+    require_memory(
+        prod(shape) * dtype.itemsize, f"{group.name[1:]} as a full matrix", "Save fewer samples."
+    )
+    values, rows, starts = (np.ravel(group.get(key, [])) for key in ("data", "ir", "jc"))
+    matrix = csc_array(
+        (values.astype(dtype), rows.astype(np.int64), starts.astype(np.int64)), shape
+    )
+    matrix.check_format()
+    return _dense(matrix)
 
 
 def _hdf5_text(dataset: Any) -> Array:
@@ -110,6 +172,6 @@ def _hdf5_text(dataset: Any) -> Array:
     if dataset.dtype == object:
         cells = [_hdf5_text(dataset.file[reference]) for reference in dataset[()].flat]
         return _plain(np.fromiter(cells, object))
-    if np.asarray(dataset.attrs.get("MATLAB_class", ""), str) != "char":
+    if _class(dataset) != "char":
         return np.asarray(dataset)
     return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in dataset[()].T])

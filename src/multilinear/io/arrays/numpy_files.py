@@ -3,7 +3,7 @@
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -13,6 +13,8 @@ from multilinear.engine.memory import allocate, release_pages
 from multilinear.io.arrays.entries import Entry, kind_of, reading
 
 _AT_ONCE = 1 << 22
+#: No data shrinks more than this under deflate.
+BEST_RATIO = 1032
 
 
 def open_npy(path: Path) -> Array:
@@ -54,8 +56,15 @@ def _unpacked(path: Path, name: str, memory: int) -> Array:
         size = prod(shape) * dtype.itemsize
         if member.tell() + size != archive.getinfo(name).file_size:
             raise ValueError(f"{name} does not hold what its header declares")
-        content = allocate((size,), np.dtype(np.uint8), memory // 2)
-        for start in range(0, size, _AT_ONCE):
-            content[start : start + _AT_ONCE] = np.frombuffer(member.read(_AT_ONCE), np.uint8)
-            release_pages(content[start : start + _AT_ONCE])
+        content = unpacked(member, size, memory)
     return content.view(dtype).reshape(shape, order="F" if is_fortran else "C")
+
+
+def unpacked(stream: Any, size: int, memory: int) -> Array:
+    """The next `size` bytes of `stream`, within the budget."""
+    content = allocate((size,), np.dtype(np.uint8), memory // 2)
+    for start in range(0, size, _AT_ONCE):
+        part = content[start : start + _AT_ONCE]
+        part[:] = np.frombuffer(stream.read(len(part)), np.uint8)
+        release_pages(part)
+    return content

@@ -4,10 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from multilinear.engine.arrays import Shape
+from multilinear.io.arrays import idx_files
 from multilinear.io.arrays.chunked_files import hdf5_entries, zarr_entries
 from multilinear.io.arrays.entries import Entry
 from multilinear.io.arrays.matlab_files import matlab_entries
 from multilinear.io.arrays.numpy_files import npy_entries, npz_entries
+from multilinear.io.arrays.scientific_files import netcdf_entries, nifti_entries
+from multilinear.io.arrays.table_files import table_entries, with_label_column
+from multilinear.io.arrays.tiff_files import tiff_entries
 
 
 @dataclass(frozen=True)
@@ -17,17 +22,33 @@ class Reader:
     is_folder: bool = False
     #: Whether images are flattened column by column, and samples may lie along any axis.
     is_column_major: bool = False
+    #: Whether it is read as images, unless an array is asked for.
+    holds_images: bool = False
+    #: Revises the entries by the `shape` and the `labels` that were asked for.
+    revised: Callable[[list[Entry], Shape | None, object], list[Entry]] | None = None
 
 
+#: By the ending of a name.
 READERS = {
     ".npy": Reader(npy_entries),
     ".npz": Reader(npz_entries),
     ".mat": Reader(matlab_entries, is_column_major=True),
     ".zarr": Reader(zarr_entries, is_folder=True),
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), Reader(hdf5_entries)),
+    **dict.fromkeys((".nc", ".nc4", ".cdf"), Reader(netcdf_entries)),
+    **dict.fromkeys((".nii", ".nii.gz"), Reader(nifti_entries)),
+    **dict.fromkeys((".csv", ".tsv"), Reader(table_entries, revised=with_label_column)),
+    **dict.fromkeys((".tif", ".tiff"), Reader(tiff_entries, holds_images=True)),
+    **dict.fromkeys(idx_files.ENDINGS, Reader(idx_files.idx_entries)),
 }
 
 
 def reader_for(path: Path) -> Reader | None:
-    reader = READERS.get(path.suffix.lower())
+    name = path.name.lower()
+    reader = next((reader for ending, reader in READERS.items() if name.endswith(ending)), None)
     return reader if reader and (reader.is_folder or not path.is_dir()) else None
+
+
+def holds_only_arrays(path: Path) -> bool:
+    reader = reader_for(path)
+    return reader is not None and not reader.holds_images

@@ -18,17 +18,13 @@ from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.opening import array_source
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
-from multilinear.io.arrays.readers import reader_for
-from multilinear.io.images.decoding import ImageReader
+from multilinear.io.arrays.readers import holds_only_arrays
+from multilinear.io.images.folders import require_class_folders
 from multilinear.io.images.form import MOST_PIXELS, Form
 from multilinear.io.images.grouping import Grouping, arrange, group_name
-from multilinear.io.images.listing import (
-    ImageFile,
-    is_tiff,
-    labelled_by_pattern,
-    list_images,
-    suggest_pattern,
-)
+from multilinear.io.images.label_table import with_labels
+from multilinear.io.images.listing import ImageFile, Listing, list_images
+from multilinear.io.images.patterns import labelled_by_pattern
 from multilinear.io.images.stack import FormStack, Request, Stack, Whole, decode, decode_by_form
 from multilinear.io.labels import normal_form
 
@@ -52,7 +48,7 @@ class Preparation:
 
 
 class ImageCollection:
-    """Images on disk, as samples of (rows, columns[, colour][, views]). See `load_images`.
+    """Images on disk, as samples of (rows, columns[, bands][, views]). See `load_images`.
 
     Files are decoded once, when pixels or their shape are first needed. Indexing with an
     integer gives that sample's pixels; with a slice, indices or a mask, a smaller collection.
@@ -60,15 +56,14 @@ class ImageCollection:
 
     def __init__(
         self,
-        files: Sequence[ImageFile],
+        listing: Listing,
         request: Request,
         memory: int,
         path: Path,
         pattern: str | None = None,
         exclude: Sequence[str] = (),
-        passed_over: Sequence[str] = (),
     ) -> None:
-        self._listed, self._request = list(files), request
+        self._listed, self._request = listing.files, request
         self.path, self._pattern, self._exclude = path, pattern, list(exclude)
         self._whole = Whole(self._listed, request)
         self._grouping: Grouping | None = None
@@ -77,7 +72,11 @@ class ImageCollection:
         self._prepared: tuple[Preparation, ImageCollection | None] | None = None
         self.memory = memory
         #: Names of the files that are not images, are excluded, or do not match the pattern.
-        self.passed_over = list(passed_over)
+        self.passed_over = listing.passed_over
+        #: The file that the labels came from, if any.
+        self.labels_file = listing.labels_file
+        #: How the samples of a hyperstack are arranged, in words.
+        self.layout = listing.layout
 
     @cached_property
     def _stack(self) -> Stack:
@@ -102,7 +101,7 @@ class ImageCollection:
 
     @property
     def paths(self) -> list[Path]:
-        """The path of every image, in order; when grouped, by group and then by view."""
+        """Each image's file, zip or video, in order; when grouped, by group and then by view."""
         return [Path(file.path) for file in self.files]
 
     @property
@@ -130,19 +129,14 @@ class ImageCollection:
         return {} if self._grouping else dict(list(self.fields.items())[1:])
 
     def class_labels(self, hint: str = "") -> Array:
-        """`labels`, unless some would only be the name of the folder that was given."""
-        if self.files[0].page is not None and self._grouping is None:
+        """`labels`, unless some might name a folder that is not a class."""
+        if self.labels_file is None and self.files[0].page is not None and self._grouping is None:
             raise MultilinearError(
-                f"This needs labels, and the pages of {self.files[0].path} have none. Pass "
-                f"them as `y`.{hint}"
+                f"This needs labels, and the pages or frames of {self.files[0].path} have none. "
+                f"Pass them as `y`.{hint}"
             )
-        loose = [file.name for file in self.files if "/" not in file.name and not file.fields]
-        if loose:
-            raise MultilinearError(
-                f"{loose[0]} is not in a subfolder, so nothing says who or what it shows. Give "
-                f"each class a subfolder, or read labels from the names with "
-                f"`pattern={suggest_pattern(loose)!r}`.{hint}"
-            )
+        if self.labels_file is None and not self.files[0].fields:
+            require_class_folders(self.files, hint)
         return self.labels
 
     @property
@@ -152,7 +146,7 @@ class ImageCollection:
 
     @property
     def shape(self) -> Shape:
-        """(n_samples, rows, columns[, colour][, views])."""
+        """(n_samples, rows, columns[, bands][, views]). Colour is three bands."""
         views = (self._n_views,) if self._grouping else ()
         return (len(self), *self._stack.form.shape, *views)
 
@@ -190,11 +184,12 @@ class ImageCollection:
             "pattern": self._pattern,
             "group_by": grouping and grouping.field,
             "exclude": self._exclude,
+            "labels": self.labels_file,
         }
 
     def includes(self, path: Path) -> bool:
         """Whether `path` is one of the listed images, under any name."""
-        return path.is_file() and any(path.samefile(file.path) for file in self._listed)
+        return path.is_file() and any(map(path.samefile, {file.path for file in self._listed}))
 
     def by_form(self, memory: int) -> AbstractContextManager[tuple[list[FormStack], list[str]]]:
         """The images decoded afresh, each in its own size, colour and depth."""
@@ -241,9 +236,7 @@ class ImageCollection:
         wanted = preparation.grouping
         if wanted and not images._grouping:
             if preparation.pattern and not images._pattern:
-                files = labelled_by_pattern(
-                    [(f.path, f.name) for f in images.files], preparation.pattern
-                )
+                files = labelled_by_pattern(images.files, preparation.pattern)
                 images = self._read_as(files, request, preparation.pattern)
             images = images.group_by(wanted.field)
         found = images._grouping
@@ -263,8 +256,8 @@ class ImageCollection:
     def _read_as(
         self, files: list[ImageFile], request: Request, pattern: str | None
     ) -> "ImageCollection":
-        place = self.memory, self.path
-        return ImageCollection(files, request, *place, pattern, self._exclude, self.passed_over)
+        listing = Listing(files, self.passed_over, self.layout, self.labels_file)
+        return ImageCollection(listing, request, self.memory, self.path, pattern, self._exclude)
 
     def _selection(self, indices: Array, grouping: Grouping | None) -> "ImageCollection":
         selected = copy.copy(self)
@@ -306,9 +299,10 @@ def load_images(
     skip_unreadable: bool = False,
     memory: int | str | None = None,
     *,
+    labels: str | os.PathLike[str] | None = None,
     on_workers: bool = False,
 ) -> ImageCollection:
-    """The images in a folder and its subfolders, in natural order; one image; or a TIFF's pages.
+    """The images of a folder or a zip, in natural order; of a TIFF or a video; or one image.
 
     Parameters
     ----------
@@ -324,9 +318,12 @@ def load_images(
     exclude : str or sequence of str
         Globs for files and folders to pass over.
     skip_unreadable : bool
-        Leave out damaged images, and list them in ``unreadable``, instead of raising.
+        Leave out damaged or unsupported images, and list them in ``unreadable``.
     memory : int or str, default "1GB"
         The budget. Pixels that take more than half of it are kept in a temporary file.
+    labels : str or path, optional
+        A CSV table of file names and labels, which are matched by name. For the pages of a TIFF
+        or the frames of a video, a file with one label for each, in order.
     on_workers : bool
         Decode and keep the images on the workers of the current Dask client, which must see the
         files under the same paths.
@@ -340,18 +337,11 @@ def load_images(
     budget = parse_memory(memory)
     globs = [exclude] if isinstance(exclude, str) else exclude
     root = Path(path).expanduser()
-    if reader_for(root):
+    if holds_only_arrays(root):
         raise MultilinearError(f"{path} is an array file. Open it with load_array.")
     listing = list_images(root, pattern, globs)
-    files = _pages_of(listing.files[0]) if is_tiff(str(root)) else listing.files
+    if labels is not None:
+        table = Path(labels).expanduser()
+        listing = replace(listing, files=with_labels(listing.files, table, root), labels_file=table)
     request = Request(size, grey, skip_unreadable, on_workers=on_workers)
-    return ImageCollection(files, request, budget, root, pattern, globs, listing.passed_over)
-
-
-def _pages_of(file: ImageFile) -> list[ImageFile]:
-    with ImageReader() as reader:
-        pages = reader.pages(file.path)
-    if len(pages) == 1:
-        return [file]
-    stem = os.path.splitext(file.name)[0]
-    return [replace(file, name=f"{stem}-{n}.tif", page=page) for n, page in enumerate(pages, 1)]
+    return ImageCollection(listing, request, budget, root, pattern, globs)

@@ -1,90 +1,50 @@
-"""Turn one file into pixels, as a viewer would show them."""
+"""Turn one listed image into pixels, whatever it comes from: a file, a zip, a page or a frame."""
 
 import io
+import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import IO, Any, NoReturn
 
-import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
-from PIL.Image import Resampling
+from PIL import Image, ImageFile, UnidentifiedImageError
 
-from multilinear.engine.arrays import Array
-from multilinear.errors import UnreadableImageError
-from multilinear.io.images import faithful, netpbm
-from multilinear.io.images.faithful import Extras, colours_and_alpha, in_plain_mode, picture_pages
-from multilinear.io.images.form import MOST_PIXELS, Depth, Form, require_few_pixels, to_depth
+from multilinear.engine.memory import amount
+from multilinear.errors import (
+    MissingExtraError,
+    UnreadableImageError,
+    UnsupportedImageError,
+)
+from multilinear.io.foreign import HEAD_BYTES, RAW, why_foreign
+from multilinear.io.images import netpbm, pillow_files, video
+from multilinear.io.images.faithful import NO_EXTRAS, Extras
+from multilinear.io.images.form import MOST_PIXELS, TOO_MANY_PIXELS, Depth, wider
+from multilinear.io.images.image_file import ImageFile as Listed
+from multilinear.io.images.jpeg import read_jpeg
+from multilinear.io.images.newer_formats import read_heic, read_jpeg_xl
+from multilinear.io.images.wanted import Decoded as Decoded
+from multilinear.io.images.wanted import Wanted as Wanted
 
-if TYPE_CHECKING:
-    from multilinear.io.images.listing import ImageFile as Listed
-
-#: Commonest first: Pillow imports every plugin on reaching a format beyond the first five.
-PLUGINS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
-#: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
-DRAFT_MARGIN = 3
-NO_EXTRAS = Extras()
-#: Where Pillow looks for an orientation.
-_ORIENTING = {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}
-#: By Pillow's mode, and by the bytes in a value.
-_DEPTHS: dict[str, Depth] = {"L": "uint8", "RGB": "uint8", "I;16": "uint16", "F": "float32"}
-_DEPTHS_BY_SIZE: dict[int, Depth] = {1: "uint8", 2: "uint16", 4: "float32"}
-
-
-@dataclass(frozen=True, slots=True)
-class Decoded:
-    #: Of the upright picture in the file.
-    native: Form
-    #: At that depth, and in the size and colour that were asked for.
-    pixels: Array
-    extras: Extras
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """How a picture is to be given."""
-
-    #: (width, height) to stretch it to.
-    size: tuple[int, int] | None = None
-    grey: bool = False
-    #: Whether to fill in its `Extras`. Transparency is then among them, not flattened onto white.
-    extras: bool = False
-
-    def from_array(self, pixels: Array, extras: Extras = NO_EXTRAS) -> Decoded:
-        """For a reader that has upright pixels: 8-bit colour, or grey of any `Depth`."""
-        height, width = pixels.shape[:2]
-        native = Form(width, height, pixels.ndim == 3, _DEPTHS_BY_SIZE[pixels.itemsize])
-        if self.size not in (None, (width, height)) or (self.grey and native.colour):
-            pixels = self.pixels_of(Image.fromarray(pixels))
-        return Decoded(native, pixels, extras)
-
-    def pixels_of(self, image: Image.Image, alpha: Image.Image | None = None) -> Array:
-        if self.grey and image.mode == "RGB":
-            image = image.convert("L")
-        if self.size is None or self.size == image.size:
-            return np.asarray(image)
-        if alpha is not None and image.mode != "I;16":
-            # Pillow then weighs by opacity, so that hidden colours do not bleed into the edges.
-            merged = Image.merge(image.mode + "A", (*image.split(), alpha))
-            return np.asarray(merged.resize(self.size, Resampling.LANCZOS).convert(image.mode))
-        # Pillow's 16-bit resampling wraps around where Lanczos overshoots.
-        wide = image.convert("F") if image.mode == "I;16" else image
-        return to_depth(np.asarray(wide.resize(self.size, Resampling.LANCZOS)), _DEPTHS[image.mode])
+#: A file is read this far, and further only if it looks like a picture.
+FIRST_READ = 1 << 16
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def _read_netpbm(content: bytes, wanted: Wanted) -> Decoded:
     extras = Extras(dropped=netpbm.dropped_from_header(content)) if wanted.extras else NO_EXTRAS
-    return wanted.from_array(netpbm.read_binary(content), extras)
+    return wanted.from_array(netpbm.read_pixels(content), extras)
 
 
-def _read_with_pillow(content: bytes, wanted: Wanted) -> Decoded:
-    image = Image.open(io.BytesIO(content), formats=PLUGINS)
-    if len(picture_pages(image)) > 1:
-        remedy = "save each as a file, or give a TIFF as the whole source"
-        raise UnreadableImageError(f"it holds several pages or frames; {remedy}")
-    return _from_pillow(image, content, wanted)
+def _read_tiff(content: bytes, wanted: Wanted) -> Decoded:
+    from multilinear.io.images.tiff import read_tiff
+
+    return read_tiff(content, wanted)
+
+
+def _refuse_raw(*_: object) -> NoReturn:
+    raise UnsupportedImageError(RAW)
 
 
 @dataclass(frozen=True)
@@ -94,39 +54,71 @@ class Format:
     #: Separated by spaces. They only mark a file as a picture; its content chooses the reader.
     suffixes: str
     read: Callable[[bytes, Wanted], Decoded]
+    #: Whether Pillow can tell the colour and the depth from the header.
+    has_plain_header: bool = False
 
 
-#: The first whose signature matches reads a file, and the last reads all the rest. It also lists
-#: HEIC and JPEG XL, which it cannot decode, so that those are refused and not passed over.
-FORMATS = (
-    Format(netpbm.SIGNATURE, ".pgm .ppm .pnm", _read_netpbm),
-    Format(
-        re.compile(
-            rb"(?s)\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP"
-            rb"|....ftyp(?:avif|hei[cx])|\0\0\0\x0cjP  |P[1-4]\s+(?:#|\d+\s+\d)"
-        ),
-        ".jpg .jpeg .jpe .jfif .png .gif .bmp .tif .tiff .webp .avif .jp2 .pbm .heic .heif .jxl",
-        _read_with_pillow,
-    ),
+def _starting(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(pattern, re.DOTALL)
+
+
+CAMERA_RAW = Format(
+    _starting(rb"II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |FOVb|II.{4}HEAPCCDR"),
+    ".dng .cr2 .cr3 .crw .nef .nrw .arw .srw .orf .rw2 .raf .pef .x3f .3fr .iiq",
+    _refuse_raw,
 )
+TIFF = Format(_starting(rb"II[*+]\0|MM\0[*+]"), ".tif .tiff", _read_tiff)
+#: The first whose signature matches reads a file.
+FORMATS = (
+    Format(_starting(rb"\x89PNG"), ".png", pillow_files.read_png, True),
+    Format(_starting(rb"\xff\xd8\xff"), ".jpg .jpeg .jpe .jfif", read_jpeg, True),
+    Format(netpbm.SIGNATURE, ".pgm .ppm .pnm", _read_netpbm, True),
+    CAMERA_RAW,
+    TIFF,
+    Format(
+        _starting(
+            rb"GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|....ftyp(?:....){0,5}avi[fs]|\0\0\0\x0cjP  "
+            rb"|P[1-4]\s+(?:#|\d+\s+\d)"
+        ),
+        ".gif .bmp .webp .avif .jp2 .pbm",
+        pillow_files.read_with_pillow,
+        True,
+    ),
+    Format(_starting(rb"....ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"), ".heic .heif .hif", read_heic),
+    Format(_starting(rb"\xff\x0a|\0\0\0\x0cJXL "), ".jxl", read_jpeg_xl),
+)
+IMAGE_SUFFIXES = frozenset(suffix for kind in FORMATS for suffix in kind.suffixes.split())
+#: Pillow knows a few more kinds of header than the signatures do.
+_UNLISTED = Format(_starting(b""), "", pillow_files.read_with_pillow, True)
 
 
-def _reader_for(content: bytes) -> Callable[[bytes, Wanted], Decoded]:
-    for kind in FORMATS[:-1]:
-        if kind.signature.match(content):
-            return kind.read
-    return FORMATS[-1].read
+def format_of(head: bytes) -> Format:
+    for kind in FORMATS:
+        if kind.signature.match(head):
+            return kind
+    if not head:
+        raise UnreadableImageError("it is empty")
+    try:
+        Image.open(io.BytesIO(head), formats=pillow_files.PLUGINS)
+    except UnidentifiedImageError:
+        cause = why_foreign(head) or "its content is in no format that is supported"
+        raise UnsupportedImageError(cause) from None
+    return _UNLISTED
+
+
+def is_video(path: str) -> bool:
+    return path.lower().endswith(video.SUFFIXES)
 
 
 class ImageReader:
-    """Reads files from any thread. See `Wanted` for the parameters."""
+    """Reads listed images from any thread. See `Wanted` for the parameters."""
 
     def __init__(
         self, size: tuple[int, int] | None = None, grey: bool = False, extras: bool = False
     ) -> None:
         self._wanted = Wanted(size, grey, extras)
-        # Reaching a TIFF's page means walking all those before it, unless the file stays open.
-        self._paged: dict[str, ImageFile.ImageFile] = {}
+        #: The zips, TIFFs and videos that stay open, by their paths. Threads take turns at them.
+        self._containers: dict[str, Any] = {}
         self._open_files, self._turn = ExitStack(), threading.Lock()
 
     def __enter__(self) -> "ImageReader":
@@ -136,85 +128,95 @@ class ImageReader:
     def __exit__(self, *_: object) -> None:
         _PillowSettings.hold(-1)
         self._open_files.close()
+        self._containers.clear()
 
-    def read(self, file: "Listed") -> Decoded:
-        with _naming(file.place):
-            if file.page is not None:
-                with self._turn:
-                    (image := self._open_paged(file.path)).seek(file.page)
-                    return _from_pillow(image, b"", self._wanted)
-            with open(file.path, "rb", buffering=0) as stream:
-                content = stream.readall()
-            if not content:
-                raise UnreadableImageError("it is empty")
-            return _reader_for(content)(content, self._wanted)
+    def read(self, file: Listed) -> Decoded:
+        try:
+            if file.page is None:
+                kind, content = self._content(file)
+                if kind is TIFF and file.name.lower().endswith(tuple(CAMERA_RAW.suffixes.split())):
+                    _refuse_raw()
+                return kind.read(content, self._wanted)
+            with self._turn:
+                timing = (file.timestamp,) if is_video(file.path) else ()
+                image: Decoded = self._paged(file.path).read(file.page, *timing, self._wanted)
+                return image
+        except Exception as error:  # Decoders raise many kinds on damaged files.
+            raise _named(error, file.place) from error
 
-    def pages(self, path: str) -> list[int]:
-        """The pictures in a TIFF file."""
-        with _naming(path):
-            return picture_pages(self._open_paged(path))
+    def pages(self, path: str) -> tuple[list[int | None], str | None]:
+        """A timestamp, or None, for each picture of a video or a TIFF; and any layout to state."""
+        try:
+            paged = self._paged(path)
+            if is_video(path):
+                return paged.timestamps(), None
+            return [None] * len(paged), paged.layout
+        except Exception as error:
+            raise _named(error, path) from error
 
-    def widest(self, files: Sequence["Listed"]) -> tuple[bool, bool]:
-        """Whether any of `files` has colour, and any has 16 bits. Pillow reads only headers."""
-        colour = deep = False
-        for file in files:
+    def widest(self, files: Sequence[Listed]) -> tuple[bool, Depth | None]:
+        """Whether any of `files` has colour, and the depth that holds them all."""
+        colour, depth = False, None
+        for file in files[:1] if is_video(files[0].path) else files:
             # A damaged file is reported to whoever asks for its pixels.
-            with suppress(UnreadableImageError), _naming(file.place), open(file.path, "rb") as raw:
-                if file.page is not None:
-                    (image := self._open_paged(file.path)).seek(file.page)
-                elif _reader_for(raw.read(32)) in (_read_netpbm, _read_with_pillow):
-                    picture_pages(image := Image.open(raw, formats=PLUGINS))
-                else:
+            with suppress(UnreadableImageError):
+                if (seen := self._glance(file)) is None:
                     form = self.read(file).native
-                    colour, deep = colour or form.colour, deep or form.depth == "uint16"
-                    continue
-                deep = deep or faithful.has_sixteen_bits(image)
-                colour = colour or (not self._wanted.grey and faithful.has_colour(image))
-        return colour and not self._wanted.grey, deep
+                    seen = form.colour, form.depth
+                colour, depth = colour or seen[0], wider(depth or seen[1], seen[1])
+        return colour and not self._wanted.grey, depth
 
-    def _open_paged(self, path: str) -> ImageFile.ImageFile:
-        if path not in self._paged:
-            # Given a name, Pillow maps the file, and scrambles pages that are stored turned.
-            stream = self._open_files.enter_context(open(path, "rb"))  # noqa: SIM115
-            self._paged[path] = Image.open(stream, formats=["TIFF"])
-        return self._paged[path]
+    def _glance(self, file: Listed) -> tuple[bool, Depth] | None:
+        """The colour and the depth, where the header tells them."""
+        try:
+            if file.page is not None:
+                return None if is_video(file.path) else self._paged(file.path).glance(file.page)
+            with self._stream(file) as stream:
+                if format_of(stream.read(HEAD_BYTES)).has_plain_header:
+                    return pillow_files.glance(stream)
+        except Exception as error:
+            raise _named(error, file.place) from error
+        return None
 
+    def _content(self, file: Listed) -> tuple[Format, bytes]:
+        if file.member is not None:
+            with self._turn, self._stream(file) as stream:
+                return format_of(head := stream.read(FIRST_READ)), head + stream.read()
+        # For a small file, Python's file objects cost as much again as the reading.
+        descriptor = os.open(file.path, _READING)
+        try:
+            kind = format_of(content := os.read(descriptor, FIRST_READ))
+            if len(content) == FIRST_READ:
+                with open(descriptor, "rb", buffering=0, closefd=False) as raw:
+                    raw.seek(0)
+                    content = raw.readall()
+        finally:
+            os.close(descriptor)
+        return kind, content
 
-def _from_pillow(image: ImageFile.ImageFile, content: bytes, wanted: Wanted) -> Decoded:
-    require_few_pixels(*image.size)
-    faithful.refuse_silent_loss(image, content)
-    faithful.forget_other_pages(image)
-    was_colour = image.mode == "RGB"
-    scale = _draft(image, wanted) if image.format in ("JPEG", "MPO") else 1
-    image.load()
-    if image.format in ("TIFF", "AVIF") or _ORIENTING & image.info.keys():
-        ImageOps.exif_transpose(image, in_place=True)
-    plain, alpha = colours_and_alpha(image) if wanted.extras else (in_plain_mode(image), None)
-    width, height = (scale * length for length in plain.size)
-    native = Form(width, height, plain.mode == "RGB", _DEPTHS[plain.mode])
-    if not wanted.extras:
-        return Decoded(native, wanted.pixels_of(plain), NO_EXTRAS)
-    dropped = faithful.dropped_from(image) | netpbm.dropped_from_header(content)
-    if was_colour and not native.colour:
-        dropped |= {"colour"}
-    if content and getattr(image, "n_frames", 1) > 1:
-        dropped |= {"previews"}
-    opacity = None if alpha is None else wanted.pixels_of(alpha)
-    extras = Extras(opacity, image.info.get("icc_profile") or None, dropped)
-    return Decoded(native, wanted.pixels_of(plain, alpha), extras)
+    def _stream(self, file: Listed) -> IO[bytes]:
+        if file.member is None:
+            return open(file.path, "rb")
+        from multilinear.io.images.zips import LARGEST_MEMBER, open_zip
 
+        if file.path not in self._containers:
+            self._containers[file.path] = self._open_files.enter_context(open_zip(file.path))
+        archive = self._containers[file.path]
+        if archive.getinfo(file.member).file_size > LARGEST_MEMBER:
+            raise UnsupportedImageError(f"it unpacks to over the limit of {amount(LARGEST_MEMBER)}")
+        stream: IO[bytes] = archive.open(file.member)
+        return stream
 
-def _draft(image: ImageFile.ImageFile, wanted: Wanted) -> int:
-    """Have a JPEG decoded straight to grey, and to a whole fraction of its size."""
-    width, height, scale = *image.size, 1
-    if wanted.size is not None:
-        is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        wide, high = wanted.size[::-1] if is_turned else wanted.size
-        most = min(width / wide, height / high) / DRAFT_MARGIN
-        scale = max((s for s in (2, 4, 8) if s <= most and width % s == height % s == 0), default=1)
-    if wanted.grey or scale > 1:
-        image.draft("L" if wanted.grey else None, (width // scale, height // scale))
-    return width // image.width
+    def _paged(self, path: str) -> Any:
+        if path not in self._containers:
+            keep = self._open_files.enter_context
+            if is_video(path):
+                self._containers[path] = keep(closing(video.VideoFrames(path)))
+            else:
+                from multilinear.io.images.tiff import TiffPictures
+
+                self._containers[path] = TiffPictures(keep(open(path, "rb")))  # noqa: SIM115
+        return self._containers[path]
 
 
 class _PillowSettings:
@@ -233,16 +235,19 @@ class _PillowSettings:
             Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
 
 
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
-        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
-        if isinstance(error, UnidentifiedImageError):
-            cause = "it is damaged, or in a format that is not supported"
-        elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
-            cause = f"it has more than the limit of {MOST_PIXELS:,} pixels"
-        raise UnreadableImageError(f"Cannot read {place}: {cause}.") from error
+def _named(error: Exception, place: str) -> Exception:
+    """The error to raise for what went wrong with the image at `place`."""
+    if isinstance(error, MemoryError):
+        return MemoryError(*error.args)
+    cause = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
+    is_valid = isinstance(error, UnsupportedImageError | MissingExtraError | PermissionError)
+    if isinstance(error, UnidentifiedImageError):
+        cause = "its header is damaged, or of a kind that is not supported"
+    elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+        cause, is_valid = TOO_MANY_PIXELS, True
+    elif isinstance(error, NotImplementedError) or "nsupported" in cause:
+        cause, is_valid = f"it uses a feature that is not supported ({cause})", True
+    elif not (is_valid or isinstance(error, UnreadableImageError | OSError)):
+        cause = f"it is truncated or damaged ({cause or type(error).__name__})"
+    kind = UnsupportedImageError if is_valid else UnreadableImageError
+    return kind(f"Cannot read {place}: {cause}.")

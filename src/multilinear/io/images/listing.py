@@ -1,37 +1,34 @@
-"""Find the images under a folder, in natural order, with their labels."""
+"""Find the images of a folder, a zip, a TIFF or a video, in natural order, with their labels."""
 
 import os
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Any
 
 from multilinear.errors import MultilinearError
-from multilinear.io.images.decoding import FORMATS
+from multilinear.io.images.decoding import (
+    CAMERA_RAW,
+    FORMATS,
+    IMAGE_SUFFIXES,
+    TIFF,
+    ImageReader,
+    is_video,
+)
+from multilinear.io.images.image_file import ImageFile as ImageFile
+from multilinear.io.images.image_file import as_text, composed
+from multilinear.io.images.patterns import labelled_by_pattern
 from multilinear.io.labels import normal_form
 
-IMAGE_SUFFIXES = frozenset(suffix for kind in FORMATS for suffix in kind.suffixes.split())
 _DIGITS = re.compile(r"(\d+)")
-
-
-@dataclass(frozen=True, slots=True)
-class ImageFile:
-    path: str
-    #: The path from the collection's root, with forward slashes.
-    name: str
-    label: str
-    #: What the pattern's named fields matched.
-    fields: dict[str, str]
-    #: Which frame of a multi-page file, from 0.
-    page: int | None = None
-
-    @property
-    def place(self) -> str:
-        return self.path if self.page is None else f"{self.path}[{self.page}]"
+#: Hidden names, and the folders in which systems and network disks keep thumbnails and rubbish.
+_HIDDEN = re.compile(
+    r"/(?:\.|(?:__MACOSX|@eaDir|@Recycle|#recycle|\$RECYCLE\.BIN|System Volume Information)/)"
+)
 
 
 @dataclass(frozen=True)
@@ -39,40 +36,107 @@ class Listing:
     files: list[ImageFile]
     #: Names of files that are not images, are excluded, or do not match the pattern.
     passed_over: list[str]
+    #: How the pictures of a hyperstack are arranged.
+    layout: str | None = None
+    #: The file that the labels came from, if any.
+    labels_file: Path | None = None
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:
     """Sorts "s2" before "s10", whatever the case, the locale or the system."""
-    parts = _DIGITS.split(text.casefold().replace("/", "\0"))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+    parts: list[Any] = _DIGITS.split(text.casefold().replace("/", "\0"))
+    parts[1::2] = map(int, parts[1::2])
+    return parts, text
 
 
 def list_images(root: Path, pattern: str | None, exclude: Sequence[str]) -> Listing:
     """The images at or under `root` that match `pattern` and none of the globs in `exclude`."""
+    place = str(root)
+    if os.path.isdir(place):
+        found = _walk(place, "", [])
+        top = as_text(os.path.basename(os.path.abspath(place)))
+        return _listing(root, top, list(found), _start_of, pattern, exclude)
     if not root.exists():
         raise MultilinearError(f"{root} does not exist.")
-    found = _walk(str(root), "", ()) if root.is_dir() else [(str(root), root.name)]
-    decoded = ((path, _decoded(name)) for path, name in found)
-    spelled = [(path, name, _composed(name)) for path, name in decoded]
-    # Two files whose names differ only in how accents are encoded must stay two.
-    uses = Counter(composed for *_, composed in spelled)
-    named = [(path, composed if uses[composed] == 1 else name) for path, name, composed in spelled]
-    named.sort(key=lambda pair: natural_key(pair[1]))
-    globs = [_composed(_decoded(glob)).rstrip("/") for glob in exclude]
-    wanted = [pair for pair in named if not _is_hidden(pair[1]) and not _matches(pair[1], globs)]
-    images = _only_images(wanted) if root.is_dir() else named
-    if not images:
-        raise MultilinearError(f"Found no images in {root}, among {len(named)} file(s).")
-    top = _decoded(Path(os.path.abspath(root if root.is_dir() else root.parent)).name)
-    if pattern is None:
-        files = [
-            ImageFile(path, name, normal_form(_composed(f"{top}/{name}".split("/")[-2])), {})
-            for path, name in images
-        ]
-    else:
-        files = labelled_by_pattern(images, pattern)
-    kept = {file.path for file in files}
-    return Listing(files, [name for path, name in named if path not in kept])
+    if is_zip(root):
+        return _zip_listing(root, pattern, exclude)
+    name, folder = composed(as_text(root.name)), os.path.basename(os.path.abspath(root.parent))
+    files = [ImageFile(place, name, normal_form(as_text(folder)), {})]
+    return _pages_of(files[0] if pattern is None else labelled_by_pattern(files, pattern)[0])
+
+
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def _listing(
+    root: Path,
+    top: str,
+    found: list[tuple[str, str]],
+    start_of: Callable[[str], bytes],
+    pattern: str | None,
+    exclude: Sequence[str],
+) -> Listing:
+    """`found` holds each file's path, or its name in the zip `root`, and its name."""
+    if not all(name.isascii() for _, name in found):
+        # Two files whose names differ only in how accents are encoded must stay two.
+        uses = Counter(composed(name) for _, name in found)
+        found = [(p, composed(name) if uses[composed(name)] == 1 else name) for p, name in found]
+    found.sort(key=lambda pair: natural_key(pair[1]))
+    wanted = [pair for pair in found if not _is_hidden(pair[1])]
+    if globs := [composed(as_text(glob)).rstrip("/") for glob in exclude]:
+        wanted = [pair for pair in wanted if not _matches(pair[1], globs)]
+    if not (images := _only_images(wanted, start_of)):
+        hint = " A video, a zip or an array file is read only as the whole source." * bool(wanted)
+        raise MultilinearError(f"Found no images in {root}, among {len(found)} file(s).{hint}")
+    files = [
+        ImageFile(path, name, normal_form(f"{top}/{name}".rsplit("/", 2)[-2]), {})
+        for path, name in images
+    ]
+    if start_of is not _start_of:
+        files = [replace(file, path=str(root), member=file.path) for file in files]
+    if pattern is not None:
+        files = labelled_by_pattern(files, pattern)
+    kept = {file.name for file in files}
+    return Listing(files, [name for _, name in found if name not in kept])
+
+
+def _zip_listing(root: Path, pattern: str | None, exclude: Sequence[str]) -> Listing:
+    from multilinear.io.images.zips import members_of, open_zip
+
+    def start_of(member: str) -> bytes:
+        # What cannot be unpacked, and has no picture's suffix, is passed over.
+        with suppress(Exception), archive.open(member) as stream:
+            return stream.read(32)
+        return b""
+
+    with open_zip(str(root)) as archive:
+        members = members_of(archive)
+        # The zip of a folder is read as that folder is.
+        tops = {name.partition("/")[:2] for name in members if not _is_hidden(name)}
+        top = tops.pop()[0] if len(tops) == 1 and min(tops)[1] else ""
+        found = [(member, name.removeprefix(f"{top}/")) for name, member in members.items()]
+        return _listing(root, top or as_text(root.stem), found, start_of, pattern, exclude)
+
+
+def _pages_of(file: ImageFile) -> Listing:
+    """The frames of a video or the pictures of a TIFF; any other file is one image."""
+    stem, suffix = os.path.splitext(file.name)
+    is_tiff = suffix.lower() not in CAMERA_RAW.suffixes.split() and TIFF.signature.match(
+        _start_of(file.path)
+    )
+    if not (is_tiff or is_video(file.path)):
+        return Listing([file], [])
+    with ImageReader() as reader:
+        stamps, layout = reader.pages(file.path)
+    if is_tiff and len(stamps) == 1:
+        return Listing([file], [])
+    suffix = ".tif" if is_tiff else ".png"
+    files = [
+        replace(file, name=f"{stem}-{page + 1}{suffix}", page=page, timestamp=stamp)
+        for page, stamp in enumerate(stamps)
+    ]
+    return Listing(files, [], layout)
 
 
 def would_list(root: Path, folders: Iterable[Path]) -> bool:
@@ -94,37 +158,31 @@ def would_list(root: Path, folders: Iterable[Path]) -> bool:
     )
 
 
-def _decoded(name: str) -> str:
-    """A name from the system as UTF-8 in any locale. Bytes that are not UTF-8 are escaped."""
-    # What the locale cannot encode came from the program, and is text already.
-    with suppress(UnicodeEncodeError):
-        return os.fsencode(name).decode("utf-8", "backslashreplace")
-    return name
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
-def _walk(folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    real = os.path.realpath(folder)
-    if real in parents:
-        raise MultilinearError(f"{folder} is a symbolic link back to {real}. Remove the loop.")
+def _walk(folder: str, prefix: str, parents: list[str]) -> Iterator[tuple[str, str]]:
+    """Each file's path and name. `parents` are the folders that led here."""
     with os.scandir(folder) as scan:
         entries = list(scan)
     for entry in entries:
+        name = prefix + (entry.name if entry.name.isascii() else as_text(entry.name))
         if not entry.is_dir():
             # A pipe or a device would block whoever opened it. A broken link is reported later.
             if entry.is_file() or not os.path.exists(entry.path):
-                yield entry.path, prefix + entry.name
-        elif not entry.name.startswith("."):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*parents, real))
+                yield entry.path, name
+        elif entry.name.startswith("."):
+            yield entry.path, f"{name}/"
         else:
-            yield entry.path, f"{prefix}{entry.name}/"
+            above = [*parents, folder]
+            if entry.is_symlink() and (real := os.path.realpath(entry)) in map(
+                os.path.realpath, above
+            ):
+                raise MultilinearError(
+                    f"{entry.path} is a symbolic link back to {real}. Remove the loop."
+                )
+            yield from _walk(entry.path, f"{name}/", above)
 
 
 def _is_hidden(name: str) -> bool:
-    return "/." in f"/{name}" or "/__MACOSX/" in f"/{name}"
+    return _HIDDEN.search(f"/{name}") is not None
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:
@@ -137,24 +195,21 @@ def _matches(name: str, globs: Sequence[str]) -> bool:
     )
 
 
-def _only_images(named: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    suffixes = [os.path.splitext(name)[1].lower() for _, name in named]
-    found = [
-        (pair, suffix, suffix in IMAGE_SUFFIXES or _starts_like_image(pair[0]))
-        for pair, suffix in zip(named, suffixes, strict=True)
-    ]
+def _only_images(
+    named: list[tuple[str, str]], start_of: Callable[[str], bytes]
+) -> list[tuple[str, str]]:
+    endings = tuple(IMAGE_SUFFIXES)
+    others = [(path, name) for path, name in named if not name.lower().endswith(endings)]
+    suffixes = {path: os.path.splitext(name)[1].lower() for path, name in others}
+    found = {path for path in suffixes if _starts_like_image(start_of(path))}
     # Where "a.happy" is an image, an empty "b.happy" is a damaged one and not a stray.
-    in_use = {suffix for _, suffix, is_image in found if is_image} - {""}
-    return [pair for pair, suffix, is_image in found if is_image or suffix in in_use]
+    in_use = {suffixes[path] for path in found} - {""}
+    strays = {path for path, suffix in suffixes.items() if suffix not in in_use} - found
+    return [pair for pair in named if pair[0] not in strays]
 
 
-def _starts_like_image(path: str) -> bool:
-    start = _start_of(path)
+def _starts_like_image(start: bytes) -> bool:
     return any(kind.signature.match(start) for kind in FORMATS)
-
-
-def is_tiff(path: str) -> bool:
-    return _start_of(path)[:2] in (b"II", b"MM")
 
 
 def _start_of(path: str) -> bytes:
@@ -162,64 +217,3 @@ def _start_of(path: str) -> bytes:
         return b""
     with open(path, "rb") as file:
         return file.read(32)
-
-
-def labelled_by_pattern(images: list[tuple[str, str]], pattern: str) -> list[ImageFile]:
-    """The (path, name) pairs that match `pattern`, with their fields."""
-    import parse
-
-    try:
-        parser = parse.compile(_composed(_decoded(pattern)))
-        depth = len(PurePosixPath(pattern).parts)
-        # Matching only as many trailing parts as the pattern has keeps slashes out of fields.
-        ends = [os.path.abspath(path).split(os.sep)[-depth:] for path, _ in images]
-        matches = [parser.parse(_composed(_decoded("/".join(end)))) for end in ends]
-    except (ValueError, KeyError, NotImplementedError) as error:
-        raise MultilinearError(f"The pattern {pattern!r} is not valid: {error}.") from error
-    if not parser.named_fields:
-        raise MultilinearError(
-            f"The pattern {pattern!r} has no named field. The first one is the label, as in "
-            "'{person}-{view}.jpg'."
-        )
-    files = []
-    for (path, name), match in zip(images, matches, strict=True):
-        if match is not None:
-            fields = {field: normal_form(str(value)) for field, value in match.named.items()}
-            files.append(ImageFile(path, name, next(iter(fields.values())), fields))
-    if not files:
-        raise MultilinearError(
-            f"The pattern {pattern!r} matches none of the {len(images)} image(s). "
-            f"The first is named {images[0][1]!r}."
-        )
-    _refuse_split_labels(files, pattern)
-    return files
-
-
-def _refuse_split_labels(files: list[ImageFile], pattern: str) -> None:
-    """A field takes as little as it can, so "mary-jane-1" and "mary-ann-1" would both be "mary"."""
-    joint = re.search(r"\{(\w+)\}([^{}/]+)\{(\w+)\}", pattern)
-    if joint is None or joint[1] != next(iter(files[0].fields)):
-        return
-    separator, field = joint[2], joint[3]
-    parts = [file.fields[field].split(separator) for file in files]
-    if all(part[-1].isdigit() for part in parts) and len(set(map(len, parts))) > 1:
-        name = max(zip(files, parts, strict=True), key=lambda pair: len(pair[1]))[0].name
-        raise MultilinearError(
-            f"The pattern can split {name!r} at more than one {separator!r}. If {field} is the "
-            f"number at the end, write it as {{{field}:d}}."
-        )
-
-
-def suggest_pattern(names: Sequence[str]) -> str:
-    """A pattern that matches all of `names`, which lie in one folder."""
-    stems, suffixes = zip(*map(os.path.splitext, names), strict=True)
-    if not {suffix.lower() for suffix in suffixes} <= IMAGE_SUFFIXES:
-        return "{person}.{condition}" if all(suffixes) else "{person}"
-    suffix = suffixes[0] if len({suffix.lower() for suffix in suffixes}) == 1 else ".{}"
-    if all(re.fullmatch(r"(img|dsc|image|photo)?[-_ ]?\d+", stem.lower()) for stem in stems):
-        return "{person}/{}" + suffix
-    for separator in "-_ .":
-        people = {stem.partition(separator)[0] for stem in stems}
-        if all(separator in stem[1:-1] for stem in stems) and len(people) < len(stems):
-            return "{person}" + separator + "{view}" + suffix
-    return "{person}" + suffix

@@ -1,4 +1,4 @@
-"""Binary PGM and PPM.
+"""Binary PGM and PPM, and 16-bit colour written as text.
 
 Pillow returns shifted pixels for a file that went through a newline conversion, and decodes
 any maximum value but 255 in pure Python. Research face sets are full of both.
@@ -10,9 +10,7 @@ import numpy as np
 
 from multilinear.engine.arrays import Array
 from multilinear.errors import UnreadableImageError
-from multilinear.io.images.form import require_few_pixels
-
-DEEP_COLOUR = "it has 16-bit colour, which would be cut to 8 bits; save it as 8-bit or as grey"
+from multilinear.io.images.form import require_few_pixels, to_full_scale
 
 SIGNATURE = re.compile(rb"P[56](?:\s*#|\s+\d+(?:\s*#|\s+\d))")
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
@@ -29,7 +27,7 @@ def dropped_from_header(content: bytes) -> frozenset[str]:
     return frozenset(kind for kind, is_lost in lost.items() if is_lost)
 
 
-def read_binary(content: bytes) -> Array:
+def read_pixels(content: bytes) -> Array:
     """The image on the full 8- or 16-bit scale, as a viewer shows it."""
     header = _HEADER.match(content)
     kind, width, height, maximum = map(int, header.groups()) if header else (0, 0, 0, 0)
@@ -37,9 +35,10 @@ def read_binary(content: bytes) -> Array:
         raise UnreadableImageError("its header is not valid")
     require_few_pixels(width, height)
     dtype = np.dtype("u1" if maximum < 256 else ">u2")
-    shape = (height, width) if kind == 5 else (height, width, 3)
-    if kind == 6 and maximum > 255:
-        raise UnreadableImageError(DEEP_COLOUR)
+    shape = (height, width) if kind in (2, 5) else (height, width, 3)
+    if kind in (2, 3):
+        words = re.sub(rb"#[^\r\n]*", b"", content[header.end() :]).split()
+        return to_full_scale(np.array(words, np.int32).reshape(shape), maximum)
     start, size = header.end(), width * height * (1 if kind == 5 else 3) * dtype.itemsize
     extra = content[start + size :]
     if len(content) < start + size:
@@ -48,8 +47,4 @@ def read_binary(content: bytes) -> Array:
         raise UnreadableImageError("a newline conversion has damaged its pixels")
     if extra.strip():
         raise UnreadableImageError(f"it holds {len(extra)} more byte(s) than its header declares")
-    pixels: Array = np.ndarray(shape, dtype, content, start)
-    full = 255 if maximum < 256 else 65535
-    if maximum != full:
-        pixels = np.minimum(np.rint(pixels / maximum * full), full)
-    return pixels.astype(dtype.newbyteorder("="), copy=False)
+    return to_full_scale(np.ndarray(shape, dtype, content, start), maximum)

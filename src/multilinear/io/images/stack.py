@@ -15,10 +15,10 @@ from multilinear.engine.arrays import Array
 from multilinear.engine.memory import allocate, release_pages, require_temporary
 from multilinear.engine.progress import stage
 from multilinear.engine.threads import one_core, run_all
-from multilinear.errors import MultilinearError, UnreadableImageError
-from multilinear.io.images.decoding import Decoded, ImageReader
+from multilinear.errors import MultilinearError, UnreadableImageError, UnsupportedImageError
+from multilinear.io.images.decoding import Decoded, ImageReader, is_video
 from multilinear.io.images.faithful import Extras
-from multilinear.io.images.form import Form, in_form
+from multilinear.io.images.form import Depth, Form, in_form, wider
 from multilinear.io.images.listing import ImageFile
 
 #: Below this many pixels an image is mostly Python's work, and threads only contend for the GIL.
@@ -36,19 +36,19 @@ class Request:
     #: The form that a model was fitted on. Without one, the images decide.
     form: Form | None = None
     on_workers: bool = False
-    #: Whether to give colour, and 16 bits, to images that have less.
+    #: The colour and the depth to give to images that have less.
     colour: bool = False
-    deep: bool = False
+    depth: Depth | None = None
 
     def reader(self, extras: bool = False) -> ImageReader:
-        grey = self.grey or not (self.form is None or self.form.colour)
+        grey = self.grey or not (self.form is None or self.form.colour or self.form.bands)
         return ImageReader(self.size, grey, extras)
 
     def form_for(self, native: Form) -> Form:
         width, height = self.size or (native.width, native.height)
-        colour = (native.colour or self.colour) and not self.grey
-        depth = "uint16" if self.deep and native.depth == "uint8" else native.depth
-        return self.form or Form(width, height, colour, depth)
+        colour = (native.colour or self.colour) and not (self.grey or native.bands)
+        depth = wider(native.depth, self.depth or native.depth)
+        return self.form or Form(width, height, colour, depth, native.bands)
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,15 @@ class Whole:
     request: Request
 
     def request_for(self, files: Sequence[ImageFile]) -> Request:
-        is_settled = self.request.form or len({file.place for file in files}) == len(self.files)
+        is_settled = files is self.files or self.request.form is not None
+        is_settled = is_settled or len({file.place for file in files}) == len(self.files)
         return self.request if is_settled else self._widened
 
     @cached_property
     def _widened(self) -> Request:
         with self.request.reader() as reader:
-            colour, deep = reader.widest(self.files)
-        return replace(self.request, colour=colour, deep=deep)
+            colour, depth = reader.widest(self.files)
+        return replace(self.request, colour=colour, depth=depth)
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,12 @@ def decode(files: Sequence[ImageFile], request: Request, memory: int, group: int
     with request.reader() as reader, stage("Reading images"):
         first, image = _first_readable(reader, files, request)
         form = request.form_for(image.native)
-        plan = _Plan(request, form, first, memory, _workers(image, memory))
+        plan = _Plan(request, form, first, memory, _workers(first, image, memory))
         while True:
             try:
                 if request.on_workers:
                     return _stack_on_workers(files, plan, group)
-                pixels, problems = _decode_as(reader, files, plan, {first.place: image})
+                pixels, problems = _decode_as(reader, files, plan, image)
                 return _stack(pixels, plan.form, files, problems)
             except _NeedsWiderFormError as wider:
                 plan = replace(plan, form=wider.args[0])
@@ -145,7 +146,7 @@ def decode_by_form(
         rest = replace(image.extras.in_form(image.native, form), alpha=None)
         place = (file, spool.tell(), alpha is not None, distinct.setdefault(rest, rest))
         places.setdefault(form, []).append(place)
-        pixels = in_form(image.pixels, image.native.depth, form, file.place)
+        pixels = in_form(image.pixels, image.native, form, file.place)
         spool.write(np.broadcast_to(pixels, form.shape).tobytes())
         if alpha is not None:
             spool.write(alpha.tobytes())
@@ -167,9 +168,14 @@ def decode_by_form(
 
     with tempfile.TemporaryFile() as spool:
         with request.reader(extras=True) as reader, stage("Reading images"):
-            _, first = _first_readable(reader, files, request)
+            file, first = _first_readable(reader, files, request)
             require_temporary(len(files) * first.pixels.nbytes)
-            run_all(lambda f: (f, _read(reader, f, request)), files, store, _workers(first, memory))
+            run_all(
+                lambda f: (f, _read(reader, f, request)),
+                files,
+                store,
+                _workers(file, first, memory),
+            )
         stacks = [
             FormStack(form, [f for f, *_ in at], partial(gather, form), partial(extras, form))
             for form, at in places.items()
@@ -177,10 +183,16 @@ def decode_by_form(
         yield stacks, unreadable
 
 
-def _workers(image: Decoded, memory: int) -> int:
+def _workers(file: ImageFile, image: Decoded, memory: int) -> int:
+    if is_video(file.path):
+        return 1  # Frames are decoded in order, by a decoder that has threads of its own.
     # Pillow holds four bytes a pixel, and a few copies while it converts.
     pixels = image.native.width * image.native.height
-    return 1 if pixels < THREADS_PAY_FROM else max(1, memory // 2 // (16 * pixels))
+    return (
+        1
+        if pixels < THREADS_PAY_FROM
+        else max(1, memory // 2 // (pixels * max(16, 3 * image.pixels[0, 0].nbytes)))
+    )
 
 
 def _first_readable(
@@ -199,12 +211,14 @@ def _read(reader: ImageReader, file: ImageFile, request: Request) -> Decoded | s
     except UnreadableImageError as error:
         if not request.skip_unreadable:
             remedy = "Mend or remove it, or pass `skip_unreadable=True`."
-            raise UnreadableImageError(f"{error} {remedy}") from error
+            if isinstance(error, UnsupportedImageError):
+                remedy = "Among other images, `skip_unreadable=True` goes on without it."
+            raise type(error)(f"{error} {remedy}") from error
         return str(error)
 
 
 def _decode_as(
-    reader: ImageReader, files: Sequence[ImageFile], plan: _Plan, known: dict[str, Decoded]
+    reader: ImageReader, files: Sequence[ImageFile], plan: _Plan, first: Decoded | None
 ) -> tuple[Array, dict[int, str]]:
     """The readable files' pixels, and by index what is wrong with the others."""
     form, request = plan.form, plan.request
@@ -212,23 +226,28 @@ def _decode_as(
     problems: dict[int, str] = {}
 
     def decode_batch(indices: range) -> None:
+        plain: Form | None = None
         for index in indices:
             file = files[index]
-            image = known.get(file.place) or _read(reader, file, request)
+            image = first if first and file is plan.first else _read(reader, file, request)
             if isinstance(image, str):
                 problems[index] = image
                 continue
-            if image.native != form:
+            # Most files have the form of the last, and its checks cost as much as a small one.
+            if image.native is not plain:
                 _check_form(image.native, plan, file)
-            pixels[index] = in_form(image.pixels, image.native.depth, form, file.place)
+                fitted = in_form(image.pixels, image.native, form, file.place)
+                plain = image.native if fitted is image.pixels else None
+            pixels[index] = image.pixels if plain else fitted
         release_pages(pixels[indices.start : indices.stop])
 
-    step = max(1, min(256, len(files) // 64, 4_000_000 // pixels[0].nbytes))
+    batches_wanted = 64 if plan.workers > 1 else 1
+    step = max(1, min(256, len(files) // batches_wanted, 4_000_000 // pixels[0].nbytes))
     indices = range(len(files))
     batches = [indices[start : start + step] for start in indices[::step]]
     run_all(decode_batch, batches, max_workers=plan.workers)
 
-    for position, index in enumerate(index for index in indices if index not in problems):
+    for position, index in enumerate(i for i in (indices if problems else ()) if i not in problems):
         if position != index:
             pixels[position] = pixels[index]
             release_pages(pixels[position : index + 1])
@@ -261,7 +280,7 @@ def _stack_on_workers(files: Sequence[ImageFile], plan: _Plan, group: int) -> St
 
 def _decode_on_worker(files: Sequence[ImageFile], plan: _Plan) -> tuple[Array, dict[int, str]]:
     with plan.request.reader() as reader, one_core():
-        return _decode_as(reader, files, plan, {})
+        return _decode_as(reader, files, plan, None)
 
 
 def _check_form(found: Form, plan: _Plan, file: ImageFile) -> None:
@@ -272,8 +291,8 @@ def _check_form(found: Form, plan: _Plan, file: ImageFile) -> None:
             f"{file.place} is {found.width}x{found.height}, but {expected} {form.width}x"
             f"{form.height}. Pass `size={form.width, form.height}` to stretch images to one size."
         )
-    if request.form is None:
+    if request.form is None and found.bands == form.bands:
         colour = form.colour or (found.colour and not request.grey)
-        depth = "uint16" if {form.depth, found.depth} == {"uint8", "uint16"} else form.depth
+        depth = wider(form.depth, found.depth)
         if (colour, depth) != (form.colour, form.depth):
             raise _NeedsWiderFormError(replace(form, colour=colour, depth=depth))

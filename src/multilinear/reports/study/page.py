@@ -56,6 +56,8 @@ def study(
     path, samples, images = data.keep_out(out), data.samples, data.images
     count, shape = samples.shape[0], samples.shape[1:]
     grouped = None if images is None else images.preparation.grouping is not None
+    # Bands are drawn one by one, as the views of an array are.
+    grouped = grouped or (None if images and images.preparation.form.bands else grouped)
     design = design_for(shape, grouped, ranks, colours, views)
     names = data.names or [str(index) for index in range(count)]
     labels = [""] * count if images is None else images.labels.tolist()

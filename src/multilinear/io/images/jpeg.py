@@ -1,0 +1,102 @@
+"""JPEG files, decoded straight to grey and to a fraction of their size where that is wanted."""
+
+import io
+import re
+from dataclasses import replace
+from functools import lru_cache
+from math import ceil
+
+import numpy as np
+import simplejpeg
+
+from multilinear.engine.arrays import Array
+from multilinear.errors import UnreadableImageError, UnsupportedImageError
+from multilinear.io.images.faithful import NO_EXTRAS
+from multilinear.io.images.form import Form, require_few_pixels, to_depth
+from multilinear.io.images.pillow_files import extras_of, opened, orientation_of, read_with_pillow
+from multilinear.io.images.wanted import Decoded, Wanted, upright
+
+#: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
+DRAFT_MARGIN = 3
+#: Lanczos makes this many rows in one product, from only the rows that reach them.
+ROWS_AT_ONCE = 20
+#: The decoder's warnings that mean wrong pixels. Pillow ignores them.
+_DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d+ extraneous|bad ICC)")
+_APP1, _START_OF_SCAN = 0xE1, 0xDA
+
+
+def read_jpeg(content: bytes, wanted: Wanted) -> Decoded:
+    try:
+        return _read(content, wanted)
+    except UnreadableImageError:
+        raise
+    except ValueError as error:
+        if _DAMAGE.search(str(error)):
+            raise UnreadableImageError(f"it is damaged ({error})") from error
+        if "precision" in str(error):
+            raise UnsupportedImageError("JPEG of more than 8 bits is not supported") from error
+    # Pillow takes inks and rare kinds of sampling, bears harmless quirks, and names other damage.
+    return read_with_pillow(content, wanted)
+
+
+def _read(content: bytes, wanted: Wanted) -> Decoded:
+    height, width, space, _ = simplejpeg.decode_jpeg_header(content)
+    if space in ("CMYK", "YCCK"):
+        raise ValueError(space)
+    require_few_pixels(width, height)
+    orientation, extras, has_colour = None, NO_EXTRAS, space != "Gray"
+    if wanted.extras or _has_metadata(content):
+        header = opened(io.BytesIO(content))
+        orientation, extras = orientation_of(header), extras_of(header, content, wanted)
+    is_turned = orientation in (5, 6, 7, 8)
+    native = Form(*((height, width) if is_turned else (width, height)), has_colour, "uint8")
+    eighths = 8
+    if size := wanted.size:
+        needed = ceil(8 * DRAFT_MARGIN * max(size[0] / native.width, size[1] / native.height))
+        eighths = needed if needed <= 4 else 8
+    across, down = width * eighths / 8, height * eighths / 8
+    mode = "RGB" if has_colour and not wanted.grey else "GRAY"
+    least = {"min_width": ceil(across), "min_height": ceil(down)} if eighths < 8 else {}
+    pixels = simplejpeg.decode_jpeg(content, mode, **least)
+    if size and eighths < 8:
+        wide, high = size[::-1] if is_turned else size
+        pixels = _shrunk(_shrunk(pixels, down, high).swapaxes(0, 1), across, wide)
+        pixels = to_depth(pixels.swapaxes(0, 1), "uint8")
+    pixels = upright(pixels if mode == "RGB" else pixels[..., 0], orientation)
+    if eighths < 8:
+        return Decoded(native, pixels, extras)
+    return replace(wanted.from_array(pixels, extras), native=native)
+
+
+def _has_metadata(content: bytes) -> bool:
+    """Whether it may have EXIF or XMP, and so an orientation."""
+    position = 2
+    while position + 4 < len(content) and content[position] == 0xFF:
+        if (marker := content[position + 1]) in (_APP1, _START_OF_SCAN):
+            return marker == _APP1
+        position += 2 + 256 * content[position + 2] + content[position + 3]
+    return True
+
+
+def _shrunk(pixels: Array, length: float, count: int) -> Array:
+    """The first `length` rows as `count`. As products, it is several times as fast as Pillow's."""
+    rows = pixels.reshape(len(pixels), -1)
+    out = np.empty((count, rows.shape[1]), np.float32)
+    for made, taken, weights in _lanczos(length, count):
+        np.dot(weights, rows[taken].astype(np.float32, copy=False), out=out[made])
+    return out.reshape(count, *pixels.shape[1:])
+
+
+@lru_cache(maxsize=32)
+def _lanczos(length: float, count: int) -> list[tuple[slice, slice, Array]]:
+    """The blocks of the banded matrix: their rows, their columns and their weights."""
+    step, blocks = length / count, []
+    for start in range(0, count, ROWS_AT_ONCE):
+        made = slice(start, min(count, start + ROWS_AT_ONCE))
+        centres = (np.arange(made.start, made.stop) + 0.5) * step
+        first, stop = max(0, int(centres[0] - 3 * step)), ceil(min(length, centres[-1] + 3 * step))
+        offsets = (np.arange(first, stop) + 0.5 - centres[:, None]) / step
+        weights = np.sinc(offsets) * np.sinc(offsets / 3) * (np.abs(offsets) < 3)
+        weights /= weights.sum(axis=1, keepdims=True)
+        blocks.append((made, slice(first, stop), weights.astype(np.float32)))
+    return blocks

@@ -1,0 +1,70 @@
+"""The rows of a CSV file, as spreadsheets and programs save it."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from multilinear.errors import MultilinearError
+from multilinear.io.foreign import HEAD_BYTES, why_foreign
+
+#: Its line's number, and its cells.
+Row = tuple[int, list[str]]
+
+#: The separator is chosen by this many lines.
+FIRST_LINES = 50
+#: The headings of a column of labels, the surest first.
+_LABEL_HEADINGS = (
+    "labels?",
+    "class(?:es)?|targets?|gnd|y|category|person|subject|identity|digit|emotion",
+    r"(?:label|class|person|subject)[-_ ]?(?:id|name)",
+)
+
+
+def table_rows(path: Path) -> Iterator[Row]:
+    """Those that are not empty. Spaces around a cell are kept only after it."""
+    with path.open("rb") as start:
+        if cause := why_foreign(start.read(HEAD_BYTES)):
+            raise MultilinearError(f"Cannot read {path} as CSV: {cause}.")
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            head = list(islice(file, FIRST_LINES))
+            if head and re.fullmatch(r"sep=.\s*", head[0]):
+                head[0] = "\n"
+            rows = csv.reader(chain(head, file), delimiter=_separator(head), skipinitialspace=True)
+            for cells in rows:
+                if "\0" in (text := "".join(cells)):
+                    raise MultilinearError(
+                        f"Line {rows.line_num} of {path} holds a NUL, as UTF-16 text does. Save it "
+                        "as CSV in UTF-8."
+                    )
+                if text and not text.isspace():
+                    yield rows.line_num, cells
+    except UnicodeError as error:
+        raise MultilinearError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
+    except csv.Error as error:
+        raise MultilinearError(f"Cannot read {path} as CSV: {error}.") from error
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """The one that cuts most lines into equally many cells. Commas may also be decimal."""
+    filled = [line for line in lines if line.strip()]
+
+    def agreement(separator: str) -> int:
+        # Without the quoted cells, in which any character is text.
+        counts = Counter(re.sub(r'"[^"]*"', "", line).count(separator) for line in filled)
+        return max((lines for count, lines in counts.items() if count), default=0)
+
+    best = max("\t;,", key=agreement)
+    return best if 3 * agreement(best) >= len(filled) or not agreement(" ") else " "
+
+
+def label_columns(headings: Sequence[str], *last_resort: str) -> list[int]:
+    """The columns whose headings say most surely that they hold labels."""
+    for words in (*_LABEL_HEADINGS, *last_resort):
+        pattern = re.compile(rf"[#\s]*(?:{words})\s*", re.IGNORECASE)
+        if found := [column for column, text in enumerate(headings) if pattern.fullmatch(text)]:
+            return found
+    return []
