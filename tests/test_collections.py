@@ -138,6 +138,13 @@ class TestVideo:
         assert "truncated" in command.error("fit", name, "-o", "m")
 
 
+def test_workers_open_zips_and_videos_themselves(client):
+    save_all("{i}.png")
+    save_video("a.mkv", X, "ffv1", "gray", "gray")
+    for source in (shutil.make_archive("a", "zip", "in"), "a.mkv"):
+        assert np.array_equal(ml.load_images(source, on_workers=True).to_array(), X)
+
+
 class TestFolders:
     @pytest.mark.parametrize(
         "layout",
@@ -207,6 +214,7 @@ class TestLabelTables:
             ("file,age,town\n", "{i}.png,{other},{person}\n", "heading 'label'"),
             ("3.png,Eve\n", "{i}.png,{person}\n", "'Eve' and as 'Al'"),
             ("", "1{i}.png,{person}\n", r"no label for 10 image\(s\), such as 0\.png"),
+            ("", "{i}.png,#N/A\n", "no label for 12"),
             ("", "{person}\n", "column of file names"),
         ],
     )

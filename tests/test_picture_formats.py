@@ -73,6 +73,12 @@ class TestTiff:
         report = command.json("fit", "a.tif", "-o", "n", "--sample-axis", 0)
         assert (report["sample_shape"], report["layout"]) == ([2, 10, 14], "axes TCYX")
 
+    @pytest.mark.parametrize("shape", [[6, 10, 14], [20, 20]])
+    def test_a_description_that_was_copied_from_another_file(self, shape):
+        Image.fromarray(STACK[0]).save("a.tif", description=f'{{"shape": {shape}}}')
+        assert np.array_equal(read("a.tif"), STACK[:1])
+        assert np.array_equal(ml.load_array("a.tif").data, STACK[0])
+
     def test_a_compressed_stack_beyond_the_budget(self, rng):
         stack = rng.integers(0, 9, (8, 200, 200), np.uint8)
         tifffile.imwrite("a.tif", stack, compression="zlib")
@@ -139,6 +145,12 @@ class TestBands:
         band = Image.fromarray(pixels[0, ..., 1].astype("f4"))
         expected = np.asarray(band.resize((5, 7), Image.Resampling.LANCZOS))
         np.testing.assert_allclose(read("in", size=(5, 7))[0, ..., 1], expected, atol=0.5)
+
+    def test_the_reports_draw_them(self, command):
+        for index in range(12):
+            save_bands(f"in/p{index % 3}/{index}.tif", RNG.integers(0, 999, (8, 8, 5), "u2"))
+        report = command.json("evaluate", "in", "--folds", 2, "--method", "eigenfaces", "-o", "e")
+        assert (report["n_samples"], report["methods"][0]["accuracy"] < 1) == (12, True)
 
     def test_other_bands_and_grey_are_refused(self):
         save_bands("in/1.tif", np.zeros((4, 4, 5), "u1"))

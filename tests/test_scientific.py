@@ -296,6 +296,10 @@ class TestTablesOfPixels:
             Path("a.csv").write_text(title + self.FLAT.to_csv(header=header, index=False))
             assert np.array_equal(ml.load_array("a.csv").data, self.FLAT)
 
+    def test_a_coordinate_is_no_label(self):
+        Path("a.csv").write_text("x,y,z\n5,7,1\n9,7,2\n")
+        assert ml.load_array("a.csv").data.tolist() == [[5, 7, 1], [9, 7, 2]]
+
     def test_an_unclear_column_of_labels_is_asked_for(self):
         self.FLAT.assign(y=np.arange(len(X))).to_csv("a.csv", header=False, index=False)
         with pytest.raises(ml.MultilinearError, match="`labels='last'`"):

@@ -44,6 +44,8 @@ def image_rows(axes: Axes, rows: Mapping[str, Array], white: float = 255) -> Axe
 
 def side_by_side(axes: Axes, images: Array, title: str) -> Axes:
     """Draw images side by side, on the scale of their own values, under a plain-text title."""
+    # Bands that are not colour are drawn as their mean.
+    images = images if images.shape[3:] in ((), (3,)) else images.mean(axis=3)
     span = np.ptp(images) or 1
     axes.imshow(np.hstack((images - images.min()) / span), cmap="gray", vmin=0, vmax=1)
     axes.set_title(title, fontsize=9, parse_math=False)

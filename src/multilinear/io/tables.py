@@ -21,6 +21,7 @@ _LABEL_HEADINGS = (
     "class(?:es)?|targets?|gnd|y|category|person|subject|identity|digit|emotion",
     r"(?:label|class|person|subject)[-_ ]?(?:id|name)",
 )
+_NO_VALUE = re.compile(r"|nan|NaN|-?inf|[Nn]/[Aa]|#N/A|#NAME\?|#[A-Z/0]+!")
 
 
 def table_rows(path: Path) -> Iterator[Row]:
@@ -61,8 +62,15 @@ def _separator(lines: Sequence[str]) -> str:
     return best if 3 * agreement(best) >= len(filled) or not agreement(" ") else " "
 
 
+def is_blank(cell: str) -> bool:
+    """Whether it is empty, or holds what a program writes in place of a value."""
+    return _NO_VALUE.fullmatch(cell) is not None
+
+
 def label_columns(headings: Sequence[str], *last_resort: str) -> list[int]:
     """The columns whose headings say most surely that they hold labels."""
+    if "x" in (text.strip().lower() for text in headings):  # Then y is a coordinate.
+        headings = [text if text.strip().lower() != "y" else "" for text in headings]
     for words in (*_LABEL_HEADINGS, *last_resort):
         pattern = re.compile(rf"[#\s]*(?:{words})\s*", re.IGNORECASE)
         if found := [column for column, text in enumerate(headings) if pattern.fullmatch(text)]:

@@ -53,6 +53,22 @@ def refuse_raw(page: Any) -> None:
         raise UnsupportedImageError(RAW)
 
 
+def has_stale_description(file: Any) -> bool:
+    """A program that crops or splits a file may copy tifffile's note of a shape that it had."""
+    if not file.is_shaped or '"truncated": true' in file.pages.first.shaped_description:
+        return False
+    try:
+        with strictly():
+            ends = [
+                (series.dataoffset or 0) + series.nbytes
+                for series in file.series
+                if series.is_truncated
+            ]
+    except UnreadableImageError:
+        return True
+    return bool(max(ends, default=0) > file.filehandle.size)
+
+
 def is_picture(page: Any) -> bool:
     """Whether it is neither a preview nor a transparency mask."""
     return not (page.is_reduced or page.is_mask)

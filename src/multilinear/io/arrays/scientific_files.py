@@ -14,6 +14,8 @@ from multilinear.io.arrays.entries import Entry, kind_of
 
 #: The attributes by which a variable names others that only describe it.
 _DESCRIBING = ("bounds", "coordinates", "climatology", "grid_mapping")
+#: A pass reads each chunk once, so the library's own 64 MB would only take from the budget.
+CHUNK_CACHE = 1 << 20
 
 
 def netcdf_entries(path: Path, memory: int) -> list[Entry]:
@@ -40,6 +42,8 @@ def _variables(group: Any, prefix: str) -> Iterator[Entry]:
                 else "other"
             )
             load = partial(in_physical_units, variable)
+            if isinstance(variable.chunking(), list):
+                variable.set_var_chunk_cache(CHUNK_CACHE)
             yield Entry(
                 prefix + name,
                 variable.shape,

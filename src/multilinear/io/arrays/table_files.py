@@ -19,7 +19,7 @@ from multilinear.engine.memory import allocate, release_pages
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.entries import Entry
 from multilinear.io.labels import from_text
-from multilinear.io.tables import FIRST_LINES, Row, label_columns, table_rows
+from multilinear.io.tables import FIRST_LINES, Row, is_blank, label_columns, table_rows
 
 #: Fewer numbers than this in a row are taken for no picture.
 FEWEST_PIXELS = 16
@@ -133,10 +133,15 @@ def _is_unlike_a_pixel(column: Array, second: Array, third: Array) -> bool:
 
 def _vector(values: list[str], origin: str) -> Array:
     for row, text in enumerate(values, 1):
-        if text.lower() in ("", "nan", "n/a", "#n/a"):
-            raise MultilinearError(f"Sample {row} has no value in {origin}.")
-    # A spreadsheet with decimal commas may write the class 3 as 3,0.
-    return from_text([re.sub(r"^(\d+),0$", r"\1", text) for text in values])
+        if is_blank(text):
+            raise MultilinearError(f"Sample {row} has {text!r} in {origin}, where a label belongs.")
+    return from_text([_plain_integer(text) for text in values])
+
+
+def _plain_integer(text: str) -> str:
+    """A spreadsheet may write the class 3 as 3,0, or in the digits of another script."""
+    whole = re.fullmatch(r"(\d+)(?:,0)?", text)
+    return "".join(str(int(digit)) for digit in whole[1]) if whole else text
 
 
 def _is_number(text: str) -> bool:

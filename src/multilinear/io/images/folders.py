@@ -9,7 +9,7 @@ from multilinear.io.images.patterns import suggest_pattern
 
 #: The names of parts of a data set, and of occasions. No class is called so.
 _PART = re.compile(
-    r"(?:train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|dev|eval|gallery|probes?|query|unlabell?ed"
+    r"(?:[\w-]*(?:train|test)(?:ing)?|val(?:id(?:ation)?)?|dev|eval|gallery|probes?|query|unlabell?ed"
     r"|session|sess?|day|visit|take|fold|batch|part|split|set|images?|imgs?|photos?|raw|cropped)"
     r"(?:[-_ ]?(?:set|data|images))?[-_ ]?\d*|\d{4}[-_.]\d\d[-_.]\d\d",
     re.IGNORECASE,

@@ -9,7 +9,7 @@ from multilinear.errors import MultilinearError
 from multilinear.io.images.decoding import IMAGE_SUFFIXES
 from multilinear.io.images.image_file import ImageFile
 from multilinear.io.labels import normal_form, read_labels, require_one_each
-from multilinear.io.tables import Row, label_columns, table_rows
+from multilinear.io.tables import Row, is_blank, label_columns, table_rows
 
 #: Each way of writing an image's name -> the images that it fits, and whether it is the whole.
 Index = dict[str, list[tuple[int, bool]]]
@@ -47,7 +47,7 @@ def _by_name(files: Sequence[ImageFile], table: Path, top: str) -> list[str]:
                 f"{cells[names]!r}, on line {line} of {table}, could be {files[found[0]].name} or "
                 f"{files[found[1]].name}. Write each name with its folder and its suffix."
             )
-        if found and cells[column]:
+        if found and not is_blank(cells[column]):
             best.setdefault(found[0], []).append((levels, line, cells[column]))
     if lacking := [file.name for at, file in enumerate(files) if at not in best]:
         raise MultilinearError(

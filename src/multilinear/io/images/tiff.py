@@ -3,6 +3,7 @@
 import io
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 from typing import IO, Any
 
 import numpy as np
@@ -18,7 +19,14 @@ from multilinear.io.images.faithful import Extras
 from multilinear.io.images.form import Depth, require_few_pixels, to_depth, to_full_scale
 from multilinear.io.images.pillow_files import SEVERAL_FRAMES
 from multilinear.io.images.wanted import Decoded, Wanted, upright
-from multilinear.io.tiffs import fill_value, is_picture, refuse_raw, require_decodable, strictly
+from multilinear.io.tiffs import (
+    fill_value,
+    has_stale_description,
+    is_picture,
+    refuse_raw,
+    require_decodable,
+    strictly,
+)
 
 #: A larger volume is decoded to a temporary file.
 LARGEST_HELD = 32_000_000
@@ -54,11 +62,16 @@ class TiffPictures:
             count = len(self._file.pages)
         with strictly():
             refuse_raw(first := self._file.pages.first)
-            is_described = first.is_imagej or first.is_shaped or first.is_stk
+            is_described = first.is_imagej or first.is_stk or first.is_shaped
+            described = self._opened(is_ome=False) if is_described else None
             # ImageJ writes a large stack as one page, and the rest of the pixels after it.
             self._hidden = {
                 stack.keyframe.index: stack.size // stack.keyframe.size
-                for stack in (self._opened(is_ome=False).series if is_described else ())
+                for stack in (
+                    described.series
+                    if described is not None and not has_stale_description(described)
+                    else ()
+                )
                 if len(stack.pages) == 1 and stack.size > stack.keyframe.size
             }
             for index, page in enumerate(self._file.pages):
@@ -82,10 +95,13 @@ class TiffPictures:
         first = self._file.pages.first
         if not (first.is_imagej or first.is_shaped or first.is_ome or first.is_lsm):
             return None
-        with strictly():
-            stack = self._opened().series[0]
+        try:
+            with strictly():
+                stack = self._opened().series[0]
+        except UnreadableImageError:
+            return None  # The description is of a set of files, or of the file that this came from.
         outer = [(a, n) for a, n in zip(stack.axes, stack.shape, strict=True) if a not in "YXS"]
-        if len(outer) < 2:
+        if len(outer) < 2 or prod(length for _, length in outer) != len(self):
             return None
         axes = " x ".join(f"{length} {axis}" for axis, length in outer)
         return f"one sample for each plane of {axes}, the last changing fastest"
@@ -142,7 +158,9 @@ class TiffPictures:
             "XMP": "XMP" in tags,
             "previews": self._has_previews,
             "palette": page.photometric == PHOTOMETRIC.PALETTE,
-            "number format": page.dtype != _depth(page.dtype) or page.bitspersample < 8,
+            "number format": page.dtype != _depth(page.dtype)
+            or page.bitspersample != 8 * page.dtype.itemsize
+            or page.extrasamples == _ALPHAS[0],
         }
         return frozenset(kind for kind, is_lost in lost.items() if is_lost)
 
