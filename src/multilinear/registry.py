@@ -5,6 +5,7 @@ It holds names and not objects, so that a method's code is imported only when it
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, Literal
 
@@ -83,7 +84,13 @@ def offered_by(command: str) -> list[str]:
     return [name for name, method in METHODS.items() if method.command == command]
 
 
+@cache
 def resolve(path: str) -> Any:
     """The object at a dotted path within the package."""
     module, _, name = path.rpartition(".")
     return getattr(import_module(f"multilinear.{module}"), name)
+
+
+def deferred(name: str) -> Callable[..., Any]:
+    """A function that is imported only when it is called, so that other jobs start sooner."""
+    return lambda *arguments: resolve(name)(*arguments)

@@ -6,13 +6,9 @@ from pathlib import Path
 
 from multilinear.engine.arrays import Shape
 from multilinear.io.arrays import idx_files
-from multilinear.io.arrays.chunked_files import hdf5_entries, zarr_entries
 from multilinear.io.arrays.entries import Entry
-from multilinear.io.arrays.matlab_files import matlab_entries
 from multilinear.io.arrays.numpy_files import npy_entries, npz_entries
-from multilinear.io.arrays.scientific_files import netcdf_entries, nifti_entries
-from multilinear.io.arrays.table_files import table_entries, with_label_column
-from multilinear.io.arrays.tiff_files import tiff_entries
+from multilinear.registry import deferred
 
 
 @dataclass(frozen=True)
@@ -28,25 +24,33 @@ class Reader:
     revised: Callable[[list[Entry], Shape | None, object], list[Entry]] | None = None
 
 
+def _from(name: str) -> Callable[..., list[Entry]]:
+    return deferred(f"io.arrays.{name}")
+
+
 #: By the ending of a name.
 READERS = {
     ".npy": Reader(npy_entries),
     ".npz": Reader(npz_entries),
-    ".mat": Reader(matlab_entries, is_column_major=True),
-    ".zarr": Reader(zarr_entries, is_folder=True),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), Reader(hdf5_entries)),
-    **dict.fromkeys((".nc", ".nc4", ".cdf"), Reader(netcdf_entries)),
-    **dict.fromkeys((".nii", ".nii.gz"), Reader(nifti_entries)),
-    **dict.fromkeys((".csv", ".tsv"), Reader(table_entries, revised=with_label_column)),
-    **dict.fromkeys((".tif", ".tiff"), Reader(tiff_entries, holds_images=True)),
+    ".mat": Reader(_from("matlab_files.matlab_entries"), is_column_major=True),
+    ".zarr": Reader(_from("chunked_files.zarr_entries"), is_folder=True),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), Reader(_from("chunked_files.hdf5_entries"))),
+    **dict.fromkeys((".nc", ".nc4", ".cdf"), Reader(_from("scientific_files.netcdf_entries"))),
+    **dict.fromkeys((".nii", ".nii.gz"), Reader(_from("scientific_files.nifti_entries"))),
+    **dict.fromkeys(
+        (".csv", ".tsv"),
+        Reader(_from("table_files.table_entries"), revised=_from("table_files.with_label_column")),
+    ),
+    **dict.fromkeys((".tif", ".tiff"), Reader(_from("tiff_files.tiff_entries"), holds_images=True)),
     **dict.fromkeys(idx_files.ENDINGS, Reader(idx_files.idx_entries)),
 }
 
 
 def reader_for(path: Path) -> Reader | None:
-    name = path.name.lower()
-    reader = next((reader for ending, reader in READERS.items() if name.endswith(ending)), None)
-    return reader if reader and (reader.is_folder or not path.is_dir()) else None
+    if not (name := path.name.lower()).endswith(tuple(READERS)):
+        return None
+    reader = next(reader for ending, reader in READERS.items() if name.endswith(ending))
+    return reader if (reader.is_folder or not path.is_dir()) else None
 
 
 def holds_only_arrays(path: Path) -> bool:

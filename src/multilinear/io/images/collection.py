@@ -19,10 +19,8 @@ from multilinear.engine.sources.opening import array_source
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.readers import holds_only_arrays
-from multilinear.io.images.folders import require_class_folders
 from multilinear.io.images.form import MOST_PIXELS, Form
 from multilinear.io.images.grouping import Grouping, arrange, group_name
-from multilinear.io.images.label_table import with_labels
 from multilinear.io.images.listing import ImageFile, Listing, list_images
 from multilinear.io.images.patterns import labelled_by_pattern
 from multilinear.io.images.stack import FormStack, Request, Stack, Whole, decode, decode_by_form
@@ -136,6 +134,8 @@ class ImageCollection:
                 f"Pass them as `y`.{hint}"
             )
         if self.labels_file is None and not self.files[0].fields:
+            from multilinear.io.images.folders import require_class_folders
+
             require_class_folders(self.files, hint)
         return self.labels
 
@@ -341,6 +341,8 @@ def load_images(
         raise MultilinearError(f"{path} is an array file. Open it with load_array.")
     listing = list_images(root, pattern, globs)
     if labels is not None:
+        from multilinear.io.images.label_table import with_labels
+
         table = Path(labels).expanduser()
         listing = replace(listing, files=with_labels(listing.files, table, root), labels_file=table)
     request = Request(size, grey, skip_unreadable, on_workers=on_workers)

@@ -18,14 +18,13 @@ from multilinear.errors import (
     UnsupportedImageError,
 )
 from multilinear.io.foreign import HEAD_BYTES, RAW, why_foreign
-from multilinear.io.images import netpbm, pillow_files, video
+from multilinear.io.images import netpbm, pillow_files
 from multilinear.io.images.faithful import NO_EXTRAS, Extras
 from multilinear.io.images.form import MOST_PIXELS, TOO_MANY_PIXELS, Depth, wider
 from multilinear.io.images.image_file import ImageFile as Listed
-from multilinear.io.images.jpeg import read_jpeg
-from multilinear.io.images.newer_formats import read_heic, read_jpeg_xl
 from multilinear.io.images.wanted import Decoded as Decoded
 from multilinear.io.images.wanted import Wanted as Wanted
+from multilinear.registry import deferred
 
 #: A file is read this far, and further only if it looks like a picture.
 FIRST_READ = 1 << 16
@@ -35,12 +34,6 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 def _read_netpbm(content: bytes, wanted: Wanted) -> Decoded:
     extras = Extras(dropped=netpbm.dropped_from_header(content)) if wanted.extras else NO_EXTRAS
     return wanted.from_array(netpbm.read_pixels(content), extras)
-
-
-def _read_tiff(content: bytes, wanted: Wanted) -> Decoded:
-    from multilinear.io.images.tiff import read_tiff
-
-    return read_tiff(content, wanted)
 
 
 def _refuse_raw(*_: object) -> NoReturn:
@@ -67,11 +60,16 @@ CAMERA_RAW = Format(
     ".dng .cr2 .cr3 .crw .nef .nrw .arw .srw .orf .rw2 .raf .pef .x3f .3fr .iiq",
     _refuse_raw,
 )
-TIFF = Format(_starting(rb"II[*+]\0|MM\0[*+]"), ".tif .tiff", _read_tiff)
+TIFF = Format(_starting(rb"II[*+]\0|MM\0[*+]"), ".tif .tiff", deferred("io.images.tiff.read_tiff"))
 #: The first whose signature matches reads a file.
 FORMATS = (
     Format(_starting(rb"\x89PNG"), ".png", pillow_files.read_png, True),
-    Format(_starting(rb"\xff\xd8\xff"), ".jpg .jpeg .jpe .jfif", read_jpeg, True),
+    Format(
+        _starting(rb"\xff\xd8\xff"),
+        ".jpg .jpeg .jpe .jfif",
+        deferred("io.images.jpeg.read_jpeg"),
+        True,
+    ),
     Format(netpbm.SIGNATURE, ".pgm .ppm .pnm", _read_netpbm, True),
     CAMERA_RAW,
     TIFF,
@@ -84,10 +82,22 @@ FORMATS = (
         pillow_files.read_with_pillow,
         True,
     ),
-    Format(_starting(rb"....ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"), ".heic .heif .hif", read_heic),
-    Format(_starting(rb"\xff\x0a|\0\0\0\x0cJXL "), ".jxl", read_jpeg_xl),
+    Format(
+        _starting(rb"....ftyp(?:hei[cxms]|hev[cx]|mif1|msf1)"),
+        ".heic .heif .hif",
+        deferred("io.images.newer_formats.read_heic"),
+    ),
+    Format(
+        _starting(rb"\xff\x0a|\0\0\0\x0cJXL "),
+        ".jxl",
+        deferred("io.images.newer_formats.read_jpeg_xl"),
+    ),
 )
 IMAGE_SUFFIXES = frozenset(suffix for kind in FORMATS for suffix in kind.suffixes.split())
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv"),
+    *(".mts", ".m2ts", ".3gp", ".y4m"),
+)
 #: Pillow knows a few more kinds of header than the signatures do.
 _UNLISTED = Format(_starting(b""), "", pillow_files.read_with_pillow, True)
 
@@ -107,7 +117,7 @@ def format_of(head: bytes) -> Format:
 
 
 def is_video(path: str) -> bool:
-    return path.lower().endswith(video.SUFFIXES)
+    return path.lower().endswith(VIDEO_SUFFIXES)
 
 
 class ImageReader:
@@ -211,7 +221,9 @@ class ImageReader:
         if path not in self._containers:
             keep = self._open_files.enter_context
             if is_video(path):
-                self._containers[path] = keep(closing(video.VideoFrames(path)))
+                from multilinear.io.images.video import VideoFrames
+
+                self._containers[path] = keep(closing(VideoFrames(path)))
             else:
                 from multilinear.io.images.tiff import TiffPictures
 

@@ -80,10 +80,10 @@ def _has_metadata(content: bytes) -> bool:
 
 def _shrunk(pixels: Array, length: float, count: int) -> Array:
     """The first `length` rows as `count`. As products, it is several times as fast as Pillow's."""
-    rows = pixels.reshape(len(pixels), -1)
+    rows = pixels.reshape(len(pixels), -1).astype(np.float32, copy=False)
     out = np.empty((count, rows.shape[1]), np.float32)
     for made, taken, weights in _lanczos(length, count):
-        np.dot(weights, rows[taken].astype(np.float32, copy=False), out=out[made])
+        np.matmul(weights, rows[taken], out=out[made])
     return out.reshape(count, *pixels.shape[1:])
 
 

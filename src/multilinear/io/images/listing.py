@@ -24,6 +24,7 @@ from multilinear.io.images.image_file import as_text, composed
 from multilinear.io.images.patterns import labelled_by_pattern
 from multilinear.io.labels import normal_form
 
+_ENDINGS = tuple(sorted(IMAGE_SUFFIXES, key=lambda suffix: suffix not in (".png", ".jpg")))
 _DIGITS = re.compile(r"(\d+)")
 #: Hidden names, and the folders in which systems and network disks keep thumbnails and rubbish.
 _HIDDEN = re.compile(
@@ -89,10 +90,9 @@ def _listing(
     if not (images := _only_images(wanted, start_of)):
         hint = " A video, a zip or an array file is read only as the whole source." * bool(wanted)
         raise MultilinearError(f"Found no images in {root}, among {len(found)} file(s).{hint}")
-    files = [
-        ImageFile(path, name, normal_form(f"{top}/{name}".rsplit("/", 2)[-2]), {})
-        for path, name in images
-    ]
+    folders = [name.rpartition("/")[0] for _, name in images]
+    labels = {folder: normal_form(folder.rpartition("/")[2] or top) for folder in set(folders)}
+    files = [ImageFile(*pair, labels[at], {}) for pair, at in zip(images, folders, strict=True)]
     if start_of is not _start_of:
         files = [replace(file, path=str(root), member=file.path) for file in files]
     if pattern is not None:
@@ -198,8 +198,9 @@ def _matches(name: str, globs: Sequence[str]) -> bool:
 def _only_images(
     named: list[tuple[str, str]], start_of: Callable[[str], bytes]
 ) -> list[tuple[str, str]]:
-    endings = tuple(IMAGE_SUFFIXES)
-    others = [(path, name) for path, name in named if not name.lower().endswith(endings)]
+    others = [(path, name) for path, name in named if not name.lower().endswith(_ENDINGS)]
+    if not others:
+        return named
     suffixes = {path: os.path.splitext(name)[1].lower() for path, name in others}
     found = {path for path in suffixes if _starts_like_image(start_of(path))}
     # Where "a.happy" is an image, an empty "b.happy" is a damaged one and not a stray.

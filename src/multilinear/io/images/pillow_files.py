@@ -14,7 +14,6 @@ from multilinear.io.images import faithful, netpbm
 from multilinear.io.images.faithful import NO_EXTRAS, Extras
 from multilinear.io.images.form import Depth, require_few_pixels, to_full_scale
 from multilinear.io.images.wanted import Decoded, Wanted, upright
-from multilinear.io.tiffs import strictly
 
 #: Commonest first: Pillow imports every plugin on reaching a format beyond the first five.
 PLUGINS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF", "JPEG2000")
@@ -123,6 +122,8 @@ def _deep_pixels(image: Image.Image, content: bytes) -> Array | None:
         return None
     if image.format == "PPM":
         return netpbm.read_pixels(content)
+    from multilinear.io.tiffs import strictly
+
     decoders = {"PNG": "png_decode", "AVIF": "avif_decode", "JPEG2000": "jpeg2k_decode"}
     with strictly():
         pixels = getattr(imagecodecs, decoders[str(image.format)])(content)

@@ -245,7 +245,10 @@ def _decode_as(
     step = max(1, min(256, len(files) // batches_wanted, 4_000_000 // pixels[0].nbytes))
     indices = range(len(files))
     batches = [indices[start : start + step] for start in indices[::step]]
-    run_all(decode_batch, batches, max_workers=plan.workers)
+    if len(batches) == 1:  # Claiming the cores takes as long as two small files.
+        decode_batch(indices)
+    else:
+        run_all(decode_batch, batches, max_workers=plan.workers)
 
     for position, index in enumerate(i for i in (indices if problems else ()) if i not in problems):
         if position != index:

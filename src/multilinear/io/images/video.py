@@ -12,19 +12,6 @@ from multilinear.io.images.faithful import Extras
 from multilinear.io.images.form import require_few_pixels
 from multilinear.io.images.wanted import Decoded, Wanted
 
-SUFFIXES: tuple[str, ...] = (
-    ".mp4",
-    ".m4v",
-    ".mov",
-    ".avi",
-    ".mkv",
-    ".webm",
-    ".mpg",
-    ".mpeg",
-    ".wmv",
-    ".flv",
-)
-SUFFIXES += (".ogv", ".mts", ".m2ts", ".3gp", ".y4m")
 #: A frame that is further ahead than this is reached by seeking.
 FAR_AHEAD = 250
 #: Each thread of the decoder holds frames of its own.
