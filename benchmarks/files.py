@@ -72,6 +72,24 @@ def matlab_case(data):
     return Case(f"load_array {data} MAT", data, {OURS: ours, "SciPy": theirs})
 
 
+def table_case(data):
+    def saved(x):
+        rows = x.reshape(len(x), -1)
+        heading = ",".join(f"pixel{index}" for index in range(rows.shape[1]))
+        np.savetxt("x.csv", rows, "%d", ",", header=heading, comments="")
+        return "x.csv"
+
+    def theirs(x):
+        from pandas import read_csv
+
+        return partial(read_csv, saved(x))
+
+    def ours(x):
+        return partial(lambda path: ml.load_array(path).data, saved(x))
+
+    return Case(f"load_array {data} CSV", data, {OURS: ours, "pandas": theirs})
+
+
 def model_case(data, rank):
     def ours(x):
         pca = ml.PCA(rank).fit(x)
@@ -136,6 +154,7 @@ CASES = [
     images_case("colour-vga", ".jpg", size=(80, 60)),
     matlab_case("small"),
     matlab_case("wide"),
+    table_case("digits"),
     model_case("small", 20),
     model_case("wide", 100),
     *archive_cases("small", 35),

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -23,6 +23,7 @@ from multilinear.io.tables import FIRST_LINES, Row, is_blank, label_columns, tab
 
 #: Fewer numbers than this in a row are taken for no picture.
 FEWEST_PIXELS = 16
+CELLS_AT_ONCE = 50_000
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -243,24 +244,28 @@ def _columns(headings: list[str], rows: list[list[str]]) -> tuple[list[int], lis
 
 
 def _parsed(
-    rows: Iterable[Row], columns: list[int], spool: IO[bytes], path: Path
+    rows: Iterator[Row], columns: list[int], spool: IO[bytes], path: Path
 ) -> tuple[int, Any]:
     """Write the numbers to `spool`. Returns the count of rows, and the dtype that holds them."""
     pick, count, largest = itemgetter(*columns, columns[0]), 0, 0.0
     #: The first line with a decimal point, with a decimal comma, and with a doubtful comma.
     marks: dict[str, int] = {}
-    for line, cells in rows:
-        texts = pick(cells)[:-1]
-        try:
-            values = np.array(texts, float)
-        except ValueError:
-            values = np.array([_number(cells[c], line, c, marks, path) for c in columns])
+    while batch := list(islice(rows, 1 + CELLS_AT_ONCE // len(columns))):
+        texts = ["\t".join(pick(cells)[:-1]) for _, cells in batch]
+        values = _plain_numbers(texts)
+        if values.shape != (len(batch), len(columns)):
+            values = np.array(
+                [
+                    [_number(cells[c], line, c, marks, path) for c in columns]
+                    for line, cells in batch
+                ]
+            )
         if (values != np.rint(values)).any() or values.min() < 0:
             largest = np.inf
-        if "point" not in marks and "." in "".join(texts):
-            marks["point"] = line
+        if points := [line for (line, _), text in zip(batch, texts, strict=True) if "." in text]:
+            marks.setdefault("point", points[0])
         spool.write(values.data)
-        count, largest = count + 1, max(largest, values.max())
+        count, largest = count + len(batch), max(largest, values.max())
     if (comma := marks.get("comma") or marks.get("doubt")) and (
         "point" in marks or "comma" not in marks
     ):
@@ -269,6 +274,16 @@ def _parsed(
             "the table without separators of thousands, and with decimal points."
         )
     return count, np.uint8 if largest < 256 else np.uint16 if largest < 65536 else float
+
+
+def _plain_numbers(lines: list[str]) -> Array:
+    """The quick way, for cells with tabs between them. It gives nothing unless all are plain."""
+    try:
+        return (
+            np.loadtxt(lines, comments=None, delimiter="\t", ndmin=2) if all(lines) else np.empty(0)
+        )
+    except ValueError:
+        return np.empty(0)
 
 
 def _number(cell: str, line: int, column: int, marks: dict[str, int], path: Path) -> float:
@@ -288,7 +303,7 @@ def _number(cell: str, line: int, column: int, marks: dict[str, int], path: Path
 
 
 def _gathered(spool: IO[bytes], count: int, dtype: Any, width: int, memory: int) -> Array:
-    data, step = allocate((count, width), np.dtype(dtype), memory // 4), max(1, 100_000 // width)
+    data, step = allocate((count, width), np.dtype(dtype), memory // 4), 1 + CELLS_AT_ONCE // width
     spool.seek(0)
     for start in range(0, count, step):
         part = data[start : start + step]

@@ -12,16 +12,17 @@ import simplejpeg
 from multilinear.engine.arrays import Array
 from multilinear.errors import UnreadableImageError, UnsupportedImageError
 from multilinear.io.images.faithful import NO_EXTRAS
-from multilinear.io.images.form import Form, require_few_pixels, to_depth
+from multilinear.io.images.form import form_of, require_few_pixels, to_depth
 from multilinear.io.images.pillow_files import extras_of, opened, orientation_of, read_with_pillow
 from multilinear.io.images.wanted import Decoded, Wanted, upright
 
 #: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
 DRAFT_MARGIN = 3
 #: Lanczos makes this many rows in one product, from only the rows that reach them.
-ROWS_AT_ONCE = 20
+ROWS_AT_ONCE = 16
 #: The decoder's warnings that mean wrong pixels. Pillow ignores them.
 _DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d+ extraneous|bad ICC)")
+_BYTES = np.dtype(np.uint8)
 _APP1, _START_OF_SCAN = 0xE1, 0xDA
 
 
@@ -49,7 +50,8 @@ def _read(content: bytes, wanted: Wanted) -> Decoded:
         header = opened(io.BytesIO(content))
         orientation, extras = orientation_of(header), extras_of(header, content, wanted)
     is_turned = orientation in (5, 6, 7, 8)
-    native = Form(*((height, width) if is_turned else (width, height)), has_colour, "uint8")
+    seen = (width, height) if is_turned else (height, width)
+    native = form_of((*seen, 3) if has_colour else seen, _BYTES)
     eighths = 8
     if size := wanted.size:
         needed = ceil(8 * DRAFT_MARGIN * max(size[0] / native.width, size[1] / native.height))
