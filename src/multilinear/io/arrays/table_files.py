@@ -1,32 +1,25 @@
 """CSV files with one sample in each row, and perhaps a heading and a column of labels."""
 
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise
 from math import isqrt, prod
-from operator import itemgetter
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
 from multilinear.engine.arrays import Array, Shape
-from multilinear.engine.memory import allocate, release_pages
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.entries import Entry
+from multilinear.io.arrays.table_numbers import MISSING, is_number, numbers_of
 from multilinear.io.labels import from_text
 from multilinear.io.tables import FIRST_LINES, Row, is_blank, label_columns, table_rows
 
 #: Fewer numbers than this in a row are taken for no picture.
 FEWEST_PIXELS = 16
-CELLS_AT_ONCE = 50_000
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _ROW_NUMBERS = re.compile(r"|unnamed: 0|index|(?:image|img|row|sample)?[-_ ]?id")
 _PIXEL = re.compile(r"(?:pixels?|pix|px)[-_ .]?#(?:[-_]#)*|#x#")
 
@@ -52,40 +45,18 @@ def table_entries(path: Path, memory: int) -> list[Entry]:
                 values.append(cells[column].strip())
             yield line, cells
 
-    with tempfile.TemporaryFile() as spool:
-        data = _gathered(spool, *_parsed(checked(), pixels, spool, path), len(pixels), memory)
-    names = {
-        column: (headings[column] if headings else "") or f"column{column + 1}" for column in others
-    }
+    data = numbers_of(checked(), pixels, path, memory)
+    names = {c: (headings[c] if headings else "") or f"column{c + 1}" for c in others}
     # Without headings, the only column of text is the labels.
-    texts = [column for column in others if not headings and len(others) == 1]
-    labels = [column for column in label_columns(headings) if column in others] or texts
-    note = f"{len(pixels)} columns of numbers" + f", without {', '.join(names.values())}" * bool(
-        others
-    )
-    entries = [
-        Entry(
-            "data",
-            data.shape,
-            "numbers",
-            lambda: data,
-            marks_holes=True,
-            has_metadata=bool(headings),
-            layout=note,
-        )
-    ]
+    labels = label_columns(headings) if headings else others * (len(others) == 1)
+    left_out = f", without {', '.join(names.values())}" if others else ""
+    table = Entry("data", data.shape, "numbers", lambda: data, marks_holes=True)
+    layout = f"{len(pixels)} columns of numbers{left_out}"
+    entries = [replace(table, has_metadata=bool(headings), layout=layout)]
     for column, values in vectors.items():
         load = partial(_vector, values, f"the column {names[column]} of {path}")
-        entries.append(
-            Entry(
-                names[column],
-                (len(values),),
-                "text",
-                load,
-                is_auxiliary=True,
-                is_labels=column in labels,
-            )
-        )
+        vector = Entry(names[column], (len(values),), "text", load, is_auxiliary=True)
+        entries.append(replace(vector, is_labels=column in labels))
     return entries
 
 
@@ -145,14 +116,6 @@ def _plain_integer(text: str) -> str:
     return "".join(str(int(digit)) for digit in whole[1]) if whole else text
 
 
-def _is_number(text: str) -> bool:
-    try:
-        float(text.replace(",", ".", 1).replace("\u2212", "-"))
-    except ValueError:
-        return False
-    return True
-
-
 def _with_pixels_apart(rows: Iterator[Row]) -> Iterator[Row]:
     """Some tables hold a whole picture in one cell, with spaces between its values."""
     head = list(islice(rows, 2))
@@ -160,7 +123,7 @@ def _with_pixels_apart(rows: Iterator[Row]) -> Iterator[Row]:
     packed = [
         c
         for c, text in enumerate(cells)
-        if len(words := text.split()) >= FEWEST_PIXELS and all(map(_is_number, words))
+        if len(words := text.split()) >= FEWEST_PIXELS and all(map(is_number, words))
     ]
     if len(packed) != 1:
         yield from chain(head, rows)
@@ -175,7 +138,7 @@ def _with_pixels_apart(rows: Iterator[Row]) -> Iterator[Row]:
 
 def _split_heading(head: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     """The headings, if any, and the rows of data. Titles and units above those are passed over."""
-    counts = [sum(map(_is_number, cells)) for _, cells in head]
+    counts = [sum(map(is_number, cells)) for _, cells in head]
     usual = sorted(counts)[len(counts) * 2 // 3] if counts else 0
     if not usual:
         raise MultilinearError(f"{path} has no rows of numbers. Labels go with `labels`.")
@@ -188,7 +151,7 @@ def _split_heading(head: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     if start + 1 < len(head) and _counts_columns(head[start][1]) > _counts_columns(
         head[start + 1][1]
     ):
-        if counts[start] < FEWEST_PIXELS and all(map(_is_number, head[start][1])):
+        if counts[start] < FEWEST_PIXELS and all(map(is_number, head[start][1])):
             raise MultilinearError(
                 f"Line {head[start][0]} of {path} counts the columns, and may be a heading or a "
                 "sample. Give the table a heading of words."
@@ -203,13 +166,13 @@ def _split_heading(head: list[Row], path: Path) -> tuple[list[str], list[Row]]:
 
 
 def _is_data_with_holes(cells: list[str]) -> bool:
-    filled = [text for text in cells if text.strip().lower() not in _MISSING]
-    return 2 * sum(map(_is_number, filled)) > len(filled)
+    filled = [text for text in cells if text.strip().lower() not in MISSING]
+    return 2 * sum(map(is_number, filled)) > len(filled)
 
 
 def _counts_columns(cells: list[str]) -> bool:
     """Whether its numbers are 0, 1, 2 and so on, which pandas writes for columns without names."""
-    numbers = [text.strip() for text in cells if _is_number(text)]
+    numbers = [text.strip() for text in cells if is_number(text)]
     if len(numbers) < 3 or not all(map(str.isdecimal, numbers)):
         return False
     return numbers[0] in ("0", "1") and all(b - a == 1 for a, b in pairwise(map(int, numbers)))
@@ -238,75 +201,6 @@ def _columns(headings: list[str], rows: list[list[str]]) -> tuple[list[int], lis
             for c in used
             if c not in labels
             and not (headings and _ROW_NUMBERS.fullmatch(names[c]))
-            and (not cells[c] or any(_is_number(t) or t.lower() in _MISSING for t in cells[c]))
+            and (not cells[c] or any(is_number(t) or t.lower() in MISSING for t in cells[c]))
         ]
     return pixels, sorted(set(used) - set(pixels))
-
-
-def _parsed(
-    rows: Iterator[Row], columns: list[int], spool: IO[bytes], path: Path
-) -> tuple[int, Any]:
-    """Write the numbers to `spool`. Returns the count of rows, and the dtype that holds them."""
-    pick, count, largest = itemgetter(*columns, columns[0]), 0, 0.0
-    #: The first line with a decimal point, with a decimal comma, and with a doubtful comma.
-    marks: dict[str, int] = {}
-    while batch := list(islice(rows, 1 + CELLS_AT_ONCE // len(columns))):
-        texts = ["\t".join(pick(cells)[:-1]) for _, cells in batch]
-        values = _plain_numbers(texts)
-        if values.shape != (len(batch), len(columns)):
-            values = np.array(
-                [
-                    [_number(cells[c], line, c, marks, path) for c in columns]
-                    for line, cells in batch
-                ]
-            )
-        if (values != np.rint(values)).any() or values.min() < 0:
-            largest = np.inf
-        if points := [line for (line, _), text in zip(batch, texts, strict=True) if "." in text]:
-            marks.setdefault("point", points[0])
-        spool.write(values.data)
-        count, largest = count + len(batch), max(largest, values.max())
-    if (comma := marks.get("comma") or marks.get("doubt")) and (
-        "point" in marks or "comma" not in marks
-    ):
-        raise MultilinearError(
-            f"A comma in a number on line {comma} of {path} may mark decimals or thousands. Save "
-            "the table without separators of thousands, and with decimal points."
-        )
-    return count, np.uint8 if largest < 256 else np.uint16 if largest < 65536 else float
-
-
-def _plain_numbers(lines: list[str]) -> Array:
-    """The quick way, for cells with tabs between them. It gives nothing unless all are plain."""
-    try:
-        return (
-            np.loadtxt(lines, comments=None, delimiter="\t", ndmin=2) if all(lines) else np.empty(0)
-        )
-    except ValueError:
-        return np.empty(0)
-
-
-def _number(cell: str, line: int, column: int, marks: dict[str, int], path: Path) -> float:
-    text = cell.strip().replace("\u2212", "-")
-    if text.lower() in _MISSING:
-        return np.nan
-    if _DECIMAL_COMMA.fullmatch(text):
-        marks.setdefault("doubt" if _THOUSANDS.fullmatch(text) else "comma", line)
-        text = text.replace(",", ".")
-    try:
-        return float(text)
-    except ValueError:
-        raise MultilinearError(
-            f"Line {line} of {path} has {cell!r} in column {column + 1}, where a plain number "
-            "belongs."
-        ) from None
-
-
-def _gathered(spool: IO[bytes], count: int, dtype: Any, width: int, memory: int) -> Array:
-    data, step = allocate((count, width), np.dtype(dtype), memory // 4), 1 + CELLS_AT_ONCE // width
-    spool.seek(0)
-    for start in range(0, count, step):
-        part = data[start : start + step]
-        part[...] = np.frombuffer(spool.read(8 * part.size)).reshape(part.shape)
-        release_pages(part)
-    return data

@@ -196,10 +196,9 @@ class ImageReader:
         descriptor = os.open(file.path, _READING)
         try:
             kind = format_of(content := os.read(descriptor, FIRST_READ))
-            if len(content) == FIRST_READ:
-                with open(descriptor, "rb", buffering=0, closefd=False) as raw:
-                    raw.seek(0)
-                    content = raw.readall()
+            size = os.fstat(descriptor).st_size if len(content) == FIRST_READ else 0
+            while len(content) < size and (more := os.read(descriptor, size - len(content))):
+                content += more
         finally:
             os.close(descriptor)
         return kind, content

@@ -19,7 +19,7 @@ from multilinear.io.images.wanted import Decoded, Wanted, upright
 #: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
 DRAFT_MARGIN = 3
 #: Lanczos makes this many rows in one product, from only the rows that reach them.
-ROWS_AT_ONCE = 16
+ROWS_AT_ONCE = 8
 #: The decoder's warnings that mean wrong pixels. Pillow ignores them.
 _DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d+ extraneous|bad ICC)")
 _BYTES = np.dtype(np.uint8)
@@ -81,24 +81,21 @@ def _has_metadata(content: bytes) -> bool:
 
 
 def _shrunk(pixels: Array, length: float, count: int) -> Array:
-    """The first `length` rows as `count`. As products, it is several times as fast as Pillow's."""
-    rows = pixels.reshape(len(pixels), -1).astype(np.float32, copy=False)
-    out = np.empty((count, rows.shape[1]), np.float32)
-    for made, taken, weights in _lanczos(length, count):
-        np.matmul(weights, rows[taken], out=out[made])
-    return out.reshape(count, *pixels.shape[1:])
+    """The first `length` rows as `count`. As a product, it is several times as fast as Pillow's."""
+    taken, weights = _lanczos(length, count)
+    blocks = pixels.reshape(len(pixels), -1).take(taken, axis=0).astype(np.float32, copy=False)
+    shrunk: Array = (weights @ blocks).reshape(-1, *pixels.shape[1:])
+    return shrunk[:count]
 
 
 @lru_cache(maxsize=32)
-def _lanczos(length: float, count: int) -> list[tuple[slice, slice, Array]]:
-    """The blocks of the banded matrix: their rows, their columns and their weights."""
-    step, blocks = length / count, []
-    for start in range(0, count, ROWS_AT_ONCE):
-        made = slice(start, min(count, start + ROWS_AT_ONCE))
-        centres = (np.arange(made.start, made.stop) + 0.5) * step
-        first, stop = max(0, int(centres[0] - 3 * step)), ceil(min(length, centres[-1] + 3 * step))
-        offsets = (np.arange(first, stop) + 0.5 - centres[:, None]) / step
-        weights = np.sinc(offsets) * np.sinc(offsets / 3) * (np.abs(offsets) < 3)
-        weights /= weights.sum(axis=1, keepdims=True)
-        blocks.append((made, slice(first, stop), weights.astype(np.float32)))
-    return blocks
+def _lanczos(length: float, count: int) -> tuple[Array, Array]:
+    """The banded matrix in equal blocks: the rows that each takes, and its weights."""
+    step, made = length / count, np.arange(ceil(count / ROWS_AT_ONCE) * ROWS_AT_ONCE)
+    centres = (np.minimum(made, count - 1).reshape(-1, ROWS_AT_ONCE, 1) + 0.5) * step
+    taken = np.floor(centres[:, :1] - 3 * step) + np.arange(ceil((ROWS_AT_ONCE + 5) * step) + 1)
+    offsets = (taken + 0.5 - centres) / step
+    is_within = (np.abs(offsets) < 3) & (taken >= 0) & (taken < length)
+    weights = np.sinc(offsets) * np.sinc(offsets / 3) * is_within
+    weights /= weights.sum(axis=2, keepdims=True)
+    return taken[:, 0].clip(0, ceil(length) - 1).astype(np.intp), weights.astype(np.float32)
