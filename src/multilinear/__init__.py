@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from multilinear.decompose.svd import truncated_svd as truncated_svd
     from multilinear.decompose.tucker import tucker as tucker
     from multilinear.errors import CalibrationWarning as CalibrationWarning
+    from multilinear.errors import EnrolmentWarning as EnrolmentWarning
     from multilinear.errors import FileFormatError as FileFormatError
     from multilinear.errors import MultilinearError as MultilinearError
     from multilinear.errors import UnreadableImageError as UnreadableImageError
@@ -30,13 +31,13 @@ if TYPE_CHECKING:
     from multilinear.io.images.collection import ImageCollection as ImageCollection
     from multilinear.io.images.collection import load_images as load_images
     from multilinear.io.model_file import load as load
-    from multilinear.recognition.evaluation import Evaluation as Evaluation
     from multilinear.recognition.jobs import enroll as enroll
     from multilinear.recognition.jobs import forget as forget
-    from multilinear.recognition.jobs import identify as identify
     from multilinear.recognition.match import Match as Match
+    from multilinear.recognition.results import Evaluation as Evaluation
     from multilinear.reports.demo import demo as demo
     from multilinear.reports.evaluation import evaluate as evaluate
+    from multilinear.reports.identification import identify as identify
     from multilinear.reports.info import info as info
     from multilinear.reports.study.page import study as study
     from multilinear.subspaces.jobs import fit as fit
@@ -55,15 +56,17 @@ _MODULES = {
     "decompose.result": "Tucker",
     "decompose.svd": "truncated_svd",
     "decompose.tucker": "tucker",
-    "errors": "CalibrationWarning FileFormatError MultilinearError UnreadableImageError",
+    "errors": "CalibrationWarning EnrolmentWarning FileFormatError MultilinearError "
+    "UnreadableImageError",
     "io.arrays.array_file": "ArrayFile load_array",
     "io.images.collection": "ImageCollection load_images",
     "io.model_file": "load",
-    "recognition.evaluation": "Evaluation",
-    "recognition.jobs": "enroll forget identify",
+    "recognition.results": "Evaluation",
+    "recognition.jobs": "enroll forget",
     "recognition.match": "Match",
     "reports.demo": "demo",
     "reports.evaluation": "evaluate",
+    "reports.identification": "identify",
     "reports.info": "info",
     "reports.study.page": "study",
     "subspaces.jobs": "fit reconstruct transform",

@@ -35,6 +35,10 @@ class CalibrationWarning(UserWarning):
     """A gallery that is too small to calibrate, and so refuses nearly everybody."""
 
 
+class EnrolmentWarning(UserWarning):
+    """Images that were not enrolled for want of one clear face, or that seem to be misfiled."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     """An optional dependency, or a message that says how to install it."""
     try:

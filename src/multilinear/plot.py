@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
 from multilinear.engine.arrays import Array
-from multilinear.recognition.evaluation import Result
+from multilinear.recognition.match import Match
+from multilinear.recognition.results import Result
 
 #: The x values and the y values of a line.
 Curve = tuple[ArrayLike, ArrayLike]
@@ -51,6 +54,40 @@ def side_by_side(axes: Axes, images: Array, title: str) -> Axes:
     axes.set_title(title, fontsize=9, parse_math=False)
     axes.set_axis_off()
     return axes
+
+
+def probe_and_matches(
+    figure: Figure,
+    pixels: Array,
+    step: int,
+    matches: Sequence[Match],
+    closest: Sequence[Array | None],
+) -> Figure:
+    """A probe with a box on each face, beside the enrolled image that is closest to each.
+
+    `pixels` holds every `step`-th row and column of the probe.
+    """
+    photograph = figure.add_axes((0.01, 0.02, 0.66, 0.9))
+    side_by_side(photograph, pixels[None].astype(float), "no face found" * (closest[0] is None))
+    side = int(np.ceil(np.sqrt(len(matches))))
+    grid = figure.add_gridspec(
+        -(-len(matches) // side), side, left=0.69, right=0.99, bottom=0.02, top=0.9, hspace=0.5
+    )
+    for number, (match, image) in enumerate(zip(matches, closest, strict=True)):
+        name = "unknown" if match.label is None else str(match.label)
+        name = f"{number + 1}: {name}" if len(matches) > 1 else name
+        if match.box:
+            left, top, width, height = np.array(match.box) / step
+            colour = "tab:orange" if match.label is None else "tab:green"
+            photograph.add_patch(Rectangle((left, top), width, height, fill=False, ec=colour, lw=2))
+            tag = {"facecolor": colour, "linewidth": 0, "pad": 1}
+            photograph.text(left, top, name, size=9, va="bottom", bbox=tag, parse_math=False)
+        if image is not None:
+            nearest = f"closest: {match.candidates[0]['label']}\n" * (match.label is None)
+            axes = figure.add_subplot(grid[number])
+            side_by_side(axes, image[None], f"{name}\n{nearest}score {match.score:.2f}")
+            axes.title.set_fontsize(max(4, 11 - 2 * side))
+    return figure
 
 
 def match_rank_curves(axes: Axes, results: Mapping[str, Result]) -> Axes:

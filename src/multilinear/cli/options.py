@@ -14,7 +14,11 @@ RECOGNITION_METHODS = ("auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa"
 
 
 def add_source(
-    parser: argparse.ArgumentParser, *, several: bool = False, computing: bool = True
+    parser: argparse.ArgumentParser,
+    *,
+    several: bool = False,
+    computing: bool = True,
+    recognising: bool = False,
 ) -> None:
     parser.add_argument(
         "source",
@@ -29,6 +33,13 @@ def add_source(
         "--size", type=_size, metavar="WIDTHxHEIGHT", help="stretch every image to this size"
     )
     group.add_argument("--grey", "--gray", action="store_true", help="convert colour to grey")
+    parser.set_defaults(find=None, recognising=recognising)
+    if recognising:
+        about = "find and align the face, or keep the frame (default: auto, which decides)"
+        group.add_argument("--find", choices=["auto", "face", "none"], help=about)
+    elif not several:
+        about = "face: replace each image by its aligned face, at --size or 96x96"
+        group.add_argument("--find", choices=["face", "none"], help=about)
     group.add_argument(
         "--pattern",
         help="named fields in the path, as in '{person}-{view}.jpg'; the first is the label "
@@ -151,6 +162,7 @@ def source(arguments: argparse.Namespace, path: Path | None = None) -> "Dataset"
 
     images = ("size", "grey", "pattern", "exclude", "skip_unreadable", "group_by")
     chosen = given(arguments, *images, "key", "labels", "shape", "sample_axis", "memory", "device")
+    chosen["find"] = None if arguments.recognising else arguments.find
     on_workers = bool(getattr(arguments, "scheduler", None))
     return read_path(path or arguments.source, on_workers=on_workers, **chosen)
 
@@ -163,15 +175,15 @@ def check_output(arguments: argparse.Namespace, *, folder: bool = False) -> None
     target = output.resolve()
     if not target.exists():
         return
-    for name in ("source", "model", "archive", "labels"):
-        if getattr(arguments, name, None) is None:
-            continue
-        given = Path(getattr(arguments, name))
+    inputs = given(arguments, "source", "model", "gallery", "archive", "labels").items()
+    for name, path in (
+        (n, Path(p)) for n, v in inputs for p in (v if isinstance(v, list) else [v])
+    ):
         # A folder of results may take a model in, but not sit around the source.
-        around = name == "source" and given.resolve().is_relative_to(target)
-        around |= given.suffix == ".zarr" and target.is_relative_to(given.resolve())
-        if around or (given.exists() and given.samefile(target)):
-            raise MultilinearError(f"Writing to {output} could overwrite the {name}, {given}.")
+        around = name == "source" and path.resolve().is_relative_to(target)
+        around |= path.suffix == ".zarr" and target.is_relative_to(path.resolve())
+        if around or (path.exists() and path.samefile(target)):
+            raise MultilinearError(f"Writing to {output} could overwrite the {name}, {path}.")
     if target.is_dir() != folder:
         found, needed = ("a file", "a folder") if folder else ("a folder", "a file")
         raise MultilinearError(f"{output} is {found}, but this output is {needed}.")

@@ -99,3 +99,13 @@ def replaced(shape: Shape, lengths: dict[int, int]) -> Shape:
 
 def reshape(x: Array, *shape: int) -> Array:
     return x.reshape(shape) if isinstance(x, np.ndarray) else namespace(x).reshape(x, shape)
+
+
+def spread(count: int, most: int | None) -> Array:
+    """At most `most` of the indices below `count`, in order, and the same on every call.
+
+    Even steps could fall in with the order of views or lights, so they are drawn at random.
+    """
+    if most is None or count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

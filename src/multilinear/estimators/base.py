@@ -262,6 +262,11 @@ class Classifying(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
 
         refuse_masks(sample_weight, "sample_weight")
         found, given, classes = self.predict(X), plain_labels(y), self.classes_
+        # Where no face was found there is no label, which counts as wrong.
+        is_missing = np.array([label is None for label in found])
+        found = np.where(is_missing, classes[:1], found).astype(classes.dtype)
         if isinstance(classes[0], str):
             given, found = (one_spelling(np.asarray(part), classes) for part in (given, found))
+        if is_missing.any():
+            given, found = np.ones(len(found), bool), (found == np.ravel(given)) & ~is_missing
         return float(accuracy_score(given, found, sample_weight=sample_weight))

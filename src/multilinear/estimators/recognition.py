@@ -3,34 +3,47 @@
 import warnings
 from math import prod
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
 from multilinear.engine.arrays import Array
 from multilinear.engine.ranks import RankRequest, check_count
 from multilinear.engine.threads import own_cores
-from multilinear.errors import CalibrationWarning, MultilinearError
+from multilinear.errors import CalibrationWarning, EnrolmentWarning, MultilinearError
 from multilinear.estimators.base import Classifying, of_model
-from multilinear.io.dataset import Conditions, Dataset, Device, Memory, Samples
+from multilinear.io.dataset import (
+    OPENED,
+    Conditions,
+    Dataset,
+    Device,
+    Memory,
+    PathLike,
+    Samples,
+    is_ragged,
+)
 from multilinear.io.labels import Classes, as_known
+from multilinear.recognition.calibrate import check_threshold
 from multilinear.recognition.classifiers import Classifier, Features, described
-from multilinear.recognition.gallery import Gallery, Roster
-from multilinear.recognition.jobs import extended_gallery, new_gallery
-from multilinear.recognition.match import Level, Match, matches
+from multilinear.recognition.enrolment import Passed, extended_gallery, gallery_without, new_gallery
+from multilinear.recognition.framing import Find
+from multilinear.recognition.gallery import Gallery
+from multilinear.recognition.match import TOO_FAR, Level, Match, matches
 from multilinear.recognition.prepare import require_room, working_samples
+from multilinear.recognition.roster import Roster
 from multilinear.recognition.subspace import SubspaceMatcher, fit_subspaces
 from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
 from multilinear.registry import Options
 
 
-class Recognizer(Classifying[Gallery[Any]]):
-    """Name the person in a cropped or consistently framed image, or say that they are unknown.
+class Recognizer(TransformerMixin, Classifying[Gallery[Any]]):  # type: ignore[misc]
+    """Name the person in a portrait or a face crop, or say that they are unknown.
 
-    It is not for unconstrained photographs, and not a means of access control. A saved gallery
-    holds a small grey copy of each enrolled image, and only its owner may read the file.
+    It is not a means of access control. A saved gallery holds a small grey copy of each enrolled
+    face, and only its owner may read the file.
 
     Parameters
     ----------
@@ -39,6 +52,11 @@ class Recognizer(Classifying[Gallery[Any]]):
     false_accept_rate : float, default 0.01
         The share of strangers' images that `identify` may give a name. The threshold for it is
         calibrated by holding enrolled people out.
+    find : {"auto", "face", "none"}, default "auto"
+        Whether to find and align the face in each image, or to match images as they are framed.
+        "auto" finds faces if the method is "auto" and the enrolled images show more than a face.
+    threshold : float, optional
+        The least score that `identify` accepts, in place of the calibrated one.
     memory : int or str, optional
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
@@ -46,17 +64,23 @@ class Recognizer(Classifying[Gallery[Any]]):
     """
 
     method_name = "gallery"
+    #: The images of the latest `fit` or `enroll` that showed no clear face, or several.
+    passed_: Passed
 
     def __init__(
         self,
         method: str = "auto",
         false_accept_rate: float = 0.01,
         *,
+        find: Find = "auto",
+        threshold: float | None = None,
         memory: Memory = None,
         device: Device = None,
     ) -> None:
         self.method = method
         self.false_accept_rate = false_accept_rate
+        self.find = find
+        self.threshold = threshold
         self.memory = memory
         self.device = device
 
@@ -65,10 +89,19 @@ class Recognizer(Classifying[Gallery[Any]]):
         "False where the gallery is too small, and the threshold errs toward refusing.",
     )
 
+    framing_: str = of_model(
+        "framing.kind",
+        'What the images were taken for: "scenes", "crops", "pictures" with no face, or "given".',
+    )
+    conflicts_: list[dict[str, Any]] = of_model(
+        "conflicts", "Each `image` that seems misfiled, its `label`, and whom it `resembles`."
+    )
+
     @property
     def threshold_(self) -> float:
         """The least score that `identify` accepts; infinite where only near copies pass."""
-        threshold = self.model_.calibration.threshold
+        chosen = check_threshold(self.threshold)
+        threshold = self.model_.calibration.threshold if chosen is None else chosen
         return np.inf if threshold is None else threshold
 
     def fit(
@@ -80,37 +113,92 @@ class Recognizer(Classifying[Gallery[Any]]):
     def enroll(
         self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
     ) -> Self:
-        """Add people or images, then refit and recalibrate. The earlier images are not needed."""
+        """Add people or images, and recalibrate. The earlier images are not needed."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, conditions)
         with own_cores():
-            data = self._new_dataset(X, y, conditions)
-            self._solved = _with_warning(
-                extended_gallery(self.model_, data, self.false_accept_rate)
+            data = self._probes(X, y, conditions)
+            self._solved = self._reported(
+                *extended_gallery(self.model_, data, self.false_accept_rate)
             )
         return self
 
     def forget(self, label: object) -> Self:
-        """Remove all that is stored of one person, then refit and recalibrate."""
+        """Remove all that is stored of one person, and recalibrate."""
         with own_cores():
-            self._solved = _with_warning(self.model_.without(label))
+            self._solved = self._reported(gallery_without(self.model_, label), Passed())
         return self
 
     def identify(self, X: Samples) -> list[Match]:
-        """One match per image: `label` (None when unknown), `score` and `candidates`."""
+        """One match per image. Scenes may differ in size, and each answers for its largest face."""
         with own_cores():
-            return self.model_.identify(self._new_samples(X))
+            return self.model_.identify(self._probes(X), check_threshold(self.threshold))
+
+    def identify_faces(self, image: PathLike | ArrayLike) -> list[Match]:
+        """One match for each face in one photograph, which is a path or an array, left to right."""
+        data = self._dataset(image if isinstance(image, OPENED) else np.asanyarray(image)[None])
+        if data.count != 1:
+            raise MultilinearError(f"identify_faces takes one photograph, not {data.count}.")
+        with own_cores():
+            (found,) = self.model_.identify_faces(data, check_threshold(self.threshold))
+        return [match for match in found if match.box]
 
     def predict(self, X: Samples) -> Array:
-        """The closest enrolled label, however far."""
-        closest = [match.candidates[0]["label"] for match in self.identify(X)]
-        return np.array(closest, self.classes_.dtype)
+        """The closest enrolled label, however far. It is None for a scene with no face."""
+        closest = [m.candidates[0]["label"] if m.candidates else None for m in self.identify(X)]
+        return np.array(closest, object if None in closest else self.classes_.dtype)
+
+    def transform(self, X: Samples) -> Array:
+        """The features that are compared, as a row per image. A scene with no face gives NaN."""
+        with own_cores():
+            return self.model_.features(self._probes(X))
+
+    def _dataset(
+        self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
+    ) -> Dataset:
+        if is_ragged(X):
+            return Dataset(X, y, conditions, self.memory)
+        return super()._dataset(X, y, conditions)
+
+    def _probes(
+        self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
+    ) -> Dataset:
+        is_scenes = self.model_.framing.is_scenes
+        return (self._dataset if is_scenes else self._new_dataset)(X, y, conditions)
 
     def _solve(self, data: Dataset, options: Options) -> Gallery[Any]:
-        return _with_warning(new_gallery(data, self.method, self.false_accept_rate), stacklevel=6)
+        check_threshold(self.threshold)
+        enrolled = new_gallery(data, self.method, self.false_accept_rate, self.find)
+        return self._reported(*enrolled, stacklevel=6)
+
+    def _describe_input(self, data: Dataset) -> None:
+        gallery = cast(Gallery[Any], self._solved)
+        if not gallery.framing.is_scenes:
+            return super()._describe_input(data)
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_passes_ = 1
+        return self._remember(gallery.sample_shape, None)
+
+    def _reported(self, gallery: Gallery[Any], passed: Passed, stacklevel: int = 3) -> Gallery[Any]:
+        if gallery.calibration.note and self.threshold is None:
+            warnings.warn(gallery.calibration.note, CalibrationWarning, stacklevel=stacklevel)
+        misfiled = [f"{c['image']} resembles {c['resembles']!r}" for c in gallery.conflicts]
+        findings = {
+            "Left out, with no clear face": passed.no_face,
+            "Left out, with several faces": passed.several_faces,
+            "Only the largest face was enrolled": passed.largest_of_several,
+            "Nobody was enrolled as": passed.people_left_out,
+            "These may be misfiled, and took no part in the threshold": misfiled,
+        }
+        if lines := [f"{what}: {_some_of(items)}." for what, items in findings.items() if items]:
+            message = " ".join([*lines, passed.advice or ""]).strip()
+            warnings.warn(message, EnrolmentWarning, stacklevel=stacklevel)
+        self.passed_ = passed
+        return gallery
 
     def _saved_options(self) -> dict[str, Any]:
-        return self.model_.options
+        # The threshold shapes no fit, and `identify` uses it as it stands.
+        return self.model_.options | {"threshold": check_threshold(self.threshold)}
 
 
 class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
@@ -185,8 +273,8 @@ class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
         model, found = self.model_, []
         limit = np.inf if self.tolerance is None else self.tolerance
         for scores in model.scores(self._new_samples(X)):
-            accepted = -scores.values.max(axis=1) <= limit
-            found += matches(scores, accepted, model.classes.values, model.names)
+            reasons = [None if near else TOO_FAR for near in -scores.values.max(axis=1) <= limit]
+            found += matches(scores, reasons, -limit, model.classes.values, model.names)
         return found
 
     def synthesize(self, label: object, **condition: Level) -> Array:
@@ -287,7 +375,6 @@ class SubspaceClassifier(Classifying[Classifier[SubspaceMatcher]]):
         return Classifier(data.samples.shape[1:], self.features, Classes.of(classes), (), matcher)
 
 
-def _with_warning(gallery: Gallery[Any], stacklevel: int = 3) -> Gallery[Any]:
-    if gallery.calibration.note:
-        warnings.warn(gallery.calibration.note, CalibrationWarning, stacklevel=stacklevel)
-    return gallery
+def _some_of(items: list[Any], most: int = 10) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more

@@ -1,24 +1,27 @@
 """The one kind of input under every estimator, function and command."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.arrays import Array, Shape, spread
 from multilinear.engine.memory import parse_memory
 from multilinear.engine.sources.opening import Sliceable, array_source, on_device, refuse_masks
 from multilinear.engine.sources.scientific import in_physical_units, is_scientific, marks_holes
 from multilinear.engine.sources.source import Source
+from multilinear.engine.threads import run_map
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.array_file import ArrayFile, open_array
 from multilinear.io.arrays.readers import reader_for
 from multilinear.io.images.collection import ImageCollection, Preparation, load_images
 from multilinear.io.images.listing import is_zip, would_list
+from multilinear.io.images.stack import Result
 from multilinear.io.labels import checked_labels, read_labels, require_one_each
 
 PathLike = str | os.PathLike[str]
@@ -30,7 +33,7 @@ Device = object
 #: What a command prints.
 Report = dict[str, Any]
 
-_IMAGE_OPTIONS = ("size", "grey", "pattern", "exclude", "group_by")
+_IMAGE_OPTIONS = ("size", "grey", "pattern", "exclude", "group_by", "find")
 _ARRAY_OPTIONS = ("key", "shape", "sample_axis")
 
 
@@ -49,6 +52,8 @@ class Dataset:
     #: The data frame or the lists that an array was made from.
     table: object = None
     _source: Source | None = None
+    #: Why files were left out, once `each_image` has read them.
+    _skipped: list[str] | None = None
 
     @property
     def images(self) -> ImageCollection | None:
@@ -63,6 +68,8 @@ class Dataset:
         """The values as one tensor. A file's axes are as stored, unless its samples were found."""
         if self._source is None:
             data = self.data
+            if self.is_ragged:
+                raise MultilinearError("The images differ in shape. Resize them to one size.")
             if isinstance(data, ArrayFile):
                 data = data.to_dask() if self.on_workers else data.data
             if isinstance(data, ImageCollection):
@@ -83,6 +90,49 @@ class Dataset:
                 "samples along axis 0 and at least one more axis."
             )
         return source
+
+    @property
+    def count(self) -> int:
+        """The number of samples. Images of several sizes have one too."""
+        return len(self.data) if self.images or self.is_ragged else self.samples.shape[0]
+
+    @property
+    def is_ragged(self) -> bool:
+        return is_ragged(self.data)
+
+    @property
+    def holds_pictures(self) -> bool:
+        """Whether each sample is one grey or colour image. No file is decoded to tell."""
+        if self.images is not None:
+            return not self.images.options["group_by"]
+        if self.is_ragged:
+            return True
+        shape = self.samples.shape
+        # Rows of three numbers are the rows of one colour image.
+        return len(shape) > 2 and shape[3:] in ((), (1,), (3,)) and shape[2] > 4
+
+    def some_pictures(self, work: Callable[[Array], Result], rows: Array | int) -> list[Result]:
+        """`work` of the pictures in `rows`, or of so many at random, each at its own size."""
+        if self.images is not None:
+            return self.images.one_by_one(work, rows)[1]
+        return self._of_arrays(work, spread(self.count, rows) if isinstance(rows, int) else rows)
+
+    def each_picture(self, work: Callable[[Array], Result]) -> list[Result]:
+        """`work` of every picture at its own size. Files that are skipped leave the dataset."""
+        if self.images is None:
+            return self._of_arrays(work, np.arange(self.count))
+        self.data, results, skipped = self.images.one_by_one(work)
+        self._source, self._skipped = None, (self._skipped or []) + skipped
+        return results
+
+    def _of_arrays(self, work: Callable[[Array], Result], rows: Array) -> list[Result]:
+        if self.is_ragged:
+            refuse_masks(self.data)
+            return run_map(work, [np.asarray(self.data[row]) for row in rows])
+        source = self.samples
+        batches = -(-len(rows) * 32 * prod(source.shape[1:]) // source.memory)
+        parts = map(source.subset, np.array_split(rows, min(batches, len(rows))))
+        return [result for part in parts for result in run_map(work, list(part.to_array()))]
 
     @property
     def marks_holes(self) -> bool:
@@ -106,7 +156,7 @@ class Dataset:
 
     def labels(self, hint: str = "") -> Array:
         """One per sample. `hint` ends the message if images have none."""
-        count, y = self.samples.shape[0], self.y
+        count, y = self.count, self.y
         if y is None and self.images is not None:
             y = self.images.class_labels(hint)
         elif y is None and self.file is not None:
@@ -122,8 +172,8 @@ class Dataset:
     @property
     def places(self) -> list[str]:
         """Where each sample can be found, for people."""
-        if self.images is None or self.images.preparation.grouping:
-            return [f"{self.path or ''}[{index}]" for index in range(self.samples.shape[0])]
+        if self.images is None or not self.holds_pictures:
+            return [f"{self.path or ''}[{index}]" for index in range(self.count)]
         return [file.place for file in self.images.files]
 
     @property
@@ -169,12 +219,10 @@ class Dataset:
         stated: Report = {"layout": layout} if layout else {}
         if self.images is None:
             return stated
-        return {
-            **self.images.preparation.summary(),
-            **stated,
-            "passed_over": len(self.images.passed_over),
-            "unreadable": self.images.unreadable,
-        }
+        stated["passed_over"] = len(self.images.passed_over)
+        if self._skipped is not None:
+            return {**stated, "unreadable": self._skipped}
+        return {**self.images.preparation.summary(), **stated, "unreadable": self.images.unreadable}
 
     def spare(self, out: PathLike) -> Path:
         """The path of an output file, which must not replace any of the source."""
@@ -228,6 +276,14 @@ def as_dataset(
     return replace(X, **changes) if changes else X
 
 
+def is_ragged(X: object) -> bool:
+    """Whether `X` is a list of images that differ in shape."""
+    if not isinstance(X, list | tuple) or not all(hasattr(x, "__array_interface__") for x in X):
+        return False
+    shapes = {x.__array_interface__["shape"] for x in X}
+    return len(shapes) > 1 and all(len(shape) in (2, 3) for shape in shapes)
+
+
 def source_of(X: "Samples | Source", memory: Memory = None, device: Device = None) -> Source:
     """The values alone, as one tensor."""
     return X if isinstance(X, Source) else as_dataset(X, memory=memory, device=device).tensor
@@ -245,6 +301,8 @@ def read_path(
 ) -> Dataset:
     """Open a file or a folder with its reader. `options` are `load_images`' or `load_array`'s."""
     options = _given(options)
+    if options.get("find") == "none":
+        del options["find"]
     reader = reader_for(path)
     if reader and (not reader.holds_images or options.keys() & set(_ARRAY_OPTIONS)):
         _refuse(options, _IMAGE_OPTIONS, f"image files, but {path} is an array")

@@ -21,8 +21,9 @@ from multilinear.io.images.collection import Preparation
 from multilinear.io.images.form import MOST_PIXELS
 from multilinear.registry import METHODS, resolve
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: From each earlier version to the next: a function that changes the document and the arrays.
+#: Version 2 only added fields, whose defaults say what version 1 meant.
 UPGRADES: dict[int, Callable[[dict[str, Any], dict[str, Array]], None]] = {}
 
 Model = TypeVar("Model")
@@ -116,8 +117,9 @@ def _decode(document: bytes, arrays: dict[str, Array]) -> Saved[Any]:
         raise FileFormatError("an option is out of range")
     if saved.options.keys() & {"memory", "device"}:
         raise FileFormatError("it sets a memory budget or a device, which belong to the machine")
-    # The one option that is used as it stands. The others wait for a fit, which checks them.
-    msgspec.convert(saved.options.get("tolerance"), float | None)
+    # These are used as they stand. The other options wait for a fit, which checks them.
+    for name in ("tolerance", "threshold"):
+        msgspec.convert(saved.options.get(name), float | None)
     model = saved.model
     if hasattr(model, "sample_shape"):
         check_input(model.sample_shape, saved.preparation, saved.feature_names)

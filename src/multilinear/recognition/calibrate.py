@@ -1,6 +1,6 @@
 """The step "calibrate": the score below which a probe is unknown, from enrolled images alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal
 
@@ -10,14 +10,16 @@ from multilinear.engine.arrays import Array
 from multilinear.engine.progress import quiet, stage
 from multilinear.engine.threads import run_all
 from multilinear.errors import MultilinearError
+from multilinear.recognition.conflicts import Conflict, Trials, conflicts_among, outliers
 from multilinear.recognition.match import Enrolled, Matcher, positions_in_class
-from multilinear.recognition.pipeline import Method
+from multilinear.recognition.pipeline import Method, Strangers
 
 FEWEST_PEOPLE, FEW_PEOPLE, FOLDS = 3, 8, 20
 #: On a gallery of more images than this, refits are slow, and this many people are enough.
 LARGE_GALLERY, ENOUGH_PEOPLE = 600, 40
 #: Look-alikes give strangers' scores a heavier tail than the bound assumes, so it aims lower.
 SAFETY = 2 / 3
+PRIOR_DEGREES_OF_FREEDOM = 30
 #: Fits to fewer bytes of features than this run side by side, since an eigen-solve uses one core.
 SMALL_FIT = 30_000_000
 
@@ -31,6 +33,8 @@ class Calibration:
     held_out: int
     #: What is accepted instead, where they were too few to calibrate on.
     fallback: Literal["typical images", "copies"] | None = None
+    #: The images that seem to be filed under the wrong label. They took no part.
+    conflicts: tuple[Conflict, ...] = ()
 
     def __post_init__(self) -> None:
         check_rate(self.false_accept_rate)
@@ -59,6 +63,14 @@ def check_rate(rate: object) -> float:
     return float(rate)
 
 
+def check_threshold(threshold: object) -> float | None:
+    if threshold is not None and not (
+        isinstance(threshold, Real) and np.isfinite(float(threshold))
+    ):
+        raise MultilinearError(f"`threshold` must be a number, not {threshold!r}.")
+    return None if threshold is None else float(threshold)
+
+
 def calibrate(
     method: Method, matcher: Matcher, enrolled: Enrolled, rate: float, shared: Array
 ) -> Calibration:
@@ -66,37 +78,52 @@ def calibrate(
 
     Images that are `shared` between labels cannot stand in for strangers, and are left out.
     """
-    if shared.any() and not shared.all():
-        enrolled = enrolled.subset(~shared)
-    bound, held_out, strangers = _stranger_bound(method, enrolled, rate)
+    rows = np.flatnonzero(~shared | shared.all())
+    trials, conflicts = Trials.none(), []
+    usable = enrolled if len(rows) == len(shared) else enrolled.subset(rows)
+    if usable.n_classes >= (2 if method.strangers else FEWEST_PEOPLE):
+        with stage("Calibrating"):
+            trials = _held_out(method, usable, _people_folds(usable)).of_rows(rows)
+        suspects = trials.only(outliers(trials.scores, rough_bound(method, rate)))
+        conflicts = conflicts_among(suspects, enrolled.groups, enrolled.features.__getitem__)
+        trials = trials.without(conflicts, enrolled.groups)
+    people, strangers = enrolled.groups[trials.rows], trials.scores
+    bound = stranger_bound(method, strangers, people, rate)
+    found = Calibration(bound, rate, len(np.unique(people)), None, tuple(conflicts))
+    if method.strangers:
+        return found
     # A bound that no new image of an enrolled person reaches says that too little was learnt.
-    folds = _image_folds(enrolled) if method.cosine and 1 < enrolled.n_classes < FEW_PEOPLE else []
+    folds = _image_folds(usable) if method.cosine and 1 < usable.n_classes < FEW_PEOPLE else []
     if folds:
-        genuine = _top_scores(method, enrolled, folds)[0]
+        genuine = _held_out(method, usable, folds).scores
         if bound > genuine.max():
             threshold = max(np.median(genuine), (genuine.max() + strangers.max(initial=0)) / 2)
-            return Calibration(float(threshold), rate, held_out, "typical images")
-    elif bound >= np.median(matcher.match(enrolled.features[:256]).values.max(axis=1)):
+            return replace(found, threshold=float(threshold), fallback="typical images")
+    elif bound >= np.median(matcher.match(usable.features[:256]).values.max(axis=1)):
         if len(strangers) * rate < 2:
-            return Calibration(None, rate, held_out, "copies")
+            return replace(found, threshold=None, fallback="copies")
         # With few classes but many images, a quantile of their scores can serve instead.
         threshold = np.quantile(strangers, 1 - rate / 2)
-        return Calibration(float(threshold), rate, held_out, "typical images")
-    return Calibration(bound, rate, held_out)
+        return replace(found, threshold=float(threshold), fallback="typical images")
+    return found
 
 
-def _stranger_bound(method: Method, enrolled: Enrolled, rate: float) -> tuple[float, int, Array]:
-    """The score that strangers exceed at `rate`, how many people stood in, and their scores."""
-    if enrolled.n_classes < FEWEST_PEOPLE:
-        return np.inf, 0, np.empty(0)
-    with stage("Calibrating"):
-        scores, people = _top_scores(method, enrolled, _people_folds(enrolled))
-    if method.cosine:
-        # Cosines near 0 are skewed; their square roots are close to normal.
-        bound = max(0.0, prediction_bound(np.sqrt(scores.clip(0)), people, SAFETY * rate)) ** 2
-    else:
-        bound = prediction_bound(scores, people, SAFETY * rate)
-    return bound, len(np.unique(people)), scores
+def rough_bound(method: Method, rate: float) -> float:
+    """The threshold for a gallery of one person, which is infinite without a prior."""
+    return stranger_bound(method, np.empty(0), np.empty(0, int), rate)
+
+
+def stranger_bound(method: Method, scores: Array, people: Array, rate: float) -> float:
+    """The score that strangers exceed at `rate`, from the best scores of `people` who stood in."""
+    prior = method.strangers
+    if prior is None and len(np.unique(people)) < FEWEST_PEOPLE:
+        return np.inf
+    if not method.cosine:
+        return prediction_bound(scores, people, SAFETY * rate)
+    # Cosines near 0 are skewed; their square roots are close to normal.
+    offset = prior.offset if prior else 0.0
+    roots = np.sqrt((scores + offset).clip(0))
+    return max(0.0, prediction_bound(roots, people, SAFETY * rate, prior)) ** 2 - offset
 
 
 def _people_folds(enrolled: Enrolled) -> list[Array]:
@@ -114,34 +141,45 @@ def _image_folds(enrolled: Enrolled) -> list[Array]:
     return [(places == place) & spare for place in np.unique(places[spare])]
 
 
-def _top_scores(method: Method, enrolled: Enrolled, folds: list[Array]) -> tuple[Array, Array]:
-    """The top scores of each fold's images against the rest, and whose images they are."""
+def _held_out(method: Method, enrolled: Enrolled, folds: list[Array]) -> Trials:
+    """Each fold's images against a matcher that is fitted to the rest."""
 
-    def top_scores(held: Array) -> Array:
+    def tried(held: Array) -> Trials:
         with quiet():
-            matcher = method.fit(enrolled.subset(~held))
-            return np.asarray(matcher.match(enrolled.features[held]).values.max(axis=1))
+            rest = enrolled.subset(~held)
+            values = method.fit(rest).match(enrolled.features[held]).values
+        members = np.flatnonzero(~held)[np.unique(rest.groups, return_index=True)[1]]
+        return Trials(np.flatnonzero(held), values.max(axis=1), members[values.argmax(axis=1)])
 
-    scores: list[Array] = []
-    run_all(top_scores, folds, scores.append, 4 if enrolled.features.nbytes < SMALL_FIT else 1)
-    return np.concatenate(scores), np.concatenate([enrolled.groups[held] for held in folds])
+    parts: list[Trials] = []
+    run_all(tried, folds, parts.append, 4 if enrolled.features.nbytes < SMALL_FIT else 1)
+    return Trials.joined(parts)
 
 
-def prediction_bound(scores: Array, people: Array, rate: float) -> float:
+def prediction_bound(
+    scores: Array, people: Array, rate: float, prior: Strangers | None = None
+) -> float:
     """The score that a new image of a new person exceeds with probability `rate`.
 
     One person's images are alike, so the spread between people rests on few degrees of freedom
     and the spread within them on many. Satterthwaite's rule combines the two. People count half,
-    since look-alikes score high against each other and so come in pairs.
+    since look-alikes score high against each other and so come in pairs. A `prior` is
+    pooled with them as so many more people.
     """
     from scipy.special import stdtrit
 
     _, person, sizes = np.unique(people, return_inverse=True, return_counts=True)
-    means = np.bincount(person, scores) / sizes
-    between = means.var(ddof=1) * (1 + 1 / len(means))
-    within = np.mean(np.square(scores - means[person]))
-    if between + within == 0:
-        return float(means.mean())
-    variance = 2 * between**2 / (len(means) - 1) + within**2 / max(1, len(scores) - len(means))
-    degrees_of_freedom = (between + within) ** 2 / variance
-    return float(means.mean() + stdtrit(degrees_of_freedom, 1 - rate) * np.sqrt(between + within))
+    mean, variance, degrees_of_freedom, count = 0.0, 0.0, 0.0, len(sizes)
+    if count > 1:
+        means = np.bincount(person, scores) / sizes
+        between = means.var(ddof=1) * (1 + 1 / count)
+        within = np.mean(np.square(scores - means[person]))
+        mean, variance = means.mean(), between + within
+        doubt = 2 * between**2 / (count - 1) + within**2 / max(1, len(scores) - count)
+        degrees_of_freedom = variance**2 / doubt if doubt else np.inf
+    if prior:
+        own = max(0, count - 1) / (max(0, count - 1) + prior.people)
+        mean = own * mean + (1 - own) * prior.mean
+        variance = own * variance + (1 - own) * prior.spread**2
+        degrees_of_freedom += PRIOR_DEGREES_OF_FREEDOM
+    return float(mean + stdtrit(degrees_of_freedom, 1 - rate) * np.sqrt(variance))

@@ -10,6 +10,8 @@ from multilinear.engine.blocks import Blocking
 from multilinear.engine.filters import blur_matrix, resize_matrix
 from multilinear.engine.progress import stage
 from multilinear.engine.sources.source import Source
+from multilinear.faces.picture import relative_brightness
+from multilinear.faces.prior import variation
 from multilinear.subspaces.gabor import gabor_scale
 
 #: The length of a sorted row, and the number of quantiles that describe the lighting.
@@ -29,10 +31,19 @@ def in_blocks(describe: Callable[[Array], Array], images: Array) -> Array:
 
 def face_features(images: Array) -> Array:
     """Gabor magnitudes, sorted rows and quantiles, side by side. Sides are multiples of 4."""
-    images = images - np.minimum(images.min(axis=(1, 2), keepdims=True), 0)
-    brightness = images.mean(axis=(1, 2), keepdims=True)
-    images = (images / np.where(brightness > 0, brightness, 1)).astype(SINGLE, copy=False)
+    images = relative_brightness(images)
     return np.hstack([_texture(images), _sorted_rows(images), _quantiles(images)])
+
+
+def aligned_face_features(faces: Array) -> Array:
+    """The fine texture of aligned faces, less what varies within anybody's face."""
+    return _unit(variation().discounted(fine_texture(faces)))
+
+
+def fine_texture(faces: Array) -> Array:
+    """As `_texture` at the three finest scales, each normalised by itself, whatever the focus."""
+    magnitudes = _pooled_gabor(relative_brightness(faces), scales=3)
+    return _unit(np.concatenate([_normalised(scale) for scale in magnitudes]).swapaxes(0, 1))
 
 
 def face_feature_widths(size: Shape) -> tuple[int, int]:
@@ -64,8 +75,15 @@ def gradient_features(images: Array) -> Array:
 
 def _texture(images: Array) -> Array:
     """Gabor magnitudes of the log image, normalised at each place, so robust to lighting."""
+    magnitudes = _pooled_gabor(images, scales=5)
+    return _unit(_normalised(magnitudes.reshape(40, len(images), -1)).swapaxes(0, 1))
+
+
+def _pooled_gabor(images: Array, scales: int) -> Array:
+    """(scales, 8, n, places), with a place for every 4 by 4 pixels."""
     count, height, width = images.shape
-    logs, pooled = np.log(images + 0.02), np.empty((5, 8, count, height // 4, width // 4), SINGLE)
+    logs = np.log(images + 0.02)
+    pooled = np.empty((scales, 8, count, height // 4, width // 4), SINGLE)
     for scale, out in enumerate(pooled):
         step = 2 if scale < 3 else 4
         rows, columns = height // step, width // step
@@ -73,11 +91,15 @@ def _texture(images: Array) -> Array:
         across = magnitudes @ _float32(blur_matrix, columns, width // 4, 2 / step)
         down = _float32(blur_matrix, rows, height // 4, 2 / step).T
         np.matmul(down, across.reshape(8, count, rows, -1), out=out)
-    pooled = pooled.reshape(40, count, -1)
+    return pooled.reshape(scales, 8, count, -1)
+
+
+def _normalised(pooled: Array) -> Array:
+    """(filters, n, places), in place: the root of each filter's share of its place's strength."""
     strength = np.sqrt(np.einsum("fnp,fnp->np", pooled, pooled))
     # The floor keeps flat regions, which hold only noise, from being raised to full strength.
     pooled /= strength + 0.5 * strength.mean(axis=1, keepdims=True) + 1e-4
-    return _unit(np.sqrt(pooled.swapaxes(0, 1), order="C"))
+    return np.asarray(np.sqrt(pooled, out=pooled))
 
 
 def _sorted_rows(images: Array) -> Array:

@@ -1,154 +1,65 @@
 """Measure methods side by side, on images and on people that they have not seen."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from math import sqrt
-from typing import Any, Literal
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from multilinear.engine.arrays import Array, to_host
+from multilinear.engine.arrays import SINGLE, Array, to_host
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import sample_axes
 from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
+from multilinear.io.dataset import Dataset
 from multilinear.io.labels import class_indices
 from multilinear.recognition.calibrate import FEWEST_PEOPLE, check_rate
-from multilinear.recognition.gallery import Roster, fit_gallery, roster_for
-from multilinear.recognition.pipeline import method_named
+from multilinear.recognition.crowd import Crowd, chosen_teachers, is_crowd
+from multilinear.recognition.enrolment import fit_gallery, roster_for
+from multilinear.recognition.framing import Find, Framing, framing_of, is_fit_to_enrol, sightings
+from multilinear.recognition.match import Matcher
+from multilinear.recognition.pipeline import FACE_SIDE, Method, method_named
+from multilinear.recognition.prepare import PROBES_AT_ONCE
+from multilinear.recognition.results import Evaluation, OpenSet, Result, Split
+from multilinear.recognition.roster import Roster
 
 FACE_METHODS = ("auto", "fisherfaces", "eigenfaces", "csa", "tensorfaces")
 #: How many times half of the people are enrolled, and the other half play strangers.
 OPEN_SET_ROUNDS = 4
 
-Split = Literal["cv", "first", "loo"]
-
 
 @dataclass(frozen=True, eq=False)
-class OpenSet:
-    """One method's answers when half of the people are strangers. Arrays have an entry per probe.
+class Intake:
+    """The samples as a method takes them: whole, or as the face in each."""
 
-    Attributes
-    ----------
-    scores : ndarray
-        The best candidate's score.
-    known, right, accepted : ndarray of bool
-        Whether the person is enrolled, is the best candidate, and was given a name.
-    """
-
-    scores: Array
-    known: Array
-    right: Array
-    accepted: Array
-
-    @property
-    def false_accepts(self) -> float:
-        """The share of strangers' images that were given a name."""
-        return float(self.accepted[~self.known].mean())
-
-    @property
-    def named(self) -> float:
-        """The share of enrolled people's images that were given the right one."""
-        return float((self.accepted & self.right)[self.known].mean())
-
-    def curve(self) -> tuple[Array, Array]:
-        """`false_accepts` and `named` at every threshold."""
-        order = np.argsort(-self.scores)
-        known = self.known[order]
-        return np.cumsum(~known) / np.sum(~known), np.cumsum(self.right[order]) / np.sum(known)
+    framing: Framing
+    source: Source
+    #: Whether each sample can be matched, and whether it can be enrolled.
+    has_face: Array
+    is_fit: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    """One method's answers on held-out samples. Arrays have an entry per probe.
-
-    Attributes
-    ----------
-    probes, matched : ndarray of int
-        The probe's index among the samples, and that of the enrolled sample behind its guess.
-    ranks : ndarray of int
-        The place of the true class among the candidates, from 1.
-    truths, guesses : ndarray
-        The true label, and the best candidate's.
-    open_set : OpenSet or None
-        None where there are too few people for some to be strangers.
-    """
-
-    probes: Array
-    ranks: Array
-    truths: Array
-    guesses: Array
-    matched: Array
-    open_set: OpenSet | None
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.mean(self.ranks == 1))
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval. It takes probes as independent, so it is on the narrow side."""
-        count, share, z = len(self.ranks), self.accuracy, 1.959964
-        middle = (share + z**2 / (2 * count)) / (1 + z**2 / count)
-        reach = z * sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2) / (1 + z**2 / count)
-        return max(0.0, middle - reach), min(1.0, middle + reach)
-
-    def summary(self) -> dict[str, Any]:
-        wrong = self.ranks > 1
-        pairs = Counter(zip(self.truths[wrong].tolist(), self.guesses[wrong].tolist(), strict=True))
-        return {
-            "accuracy": self.accuracy,
-            "interval": self.interval,
-            "errors": int(wrong.sum()),
-            "false_accepts": self.open_set and self.open_set.false_accepts,
-            "known_named": self.open_set and self.open_set.named,
-            "confusions": [
-                {"label": label, "taken_for": guess, "count": count}
-                for (label, guess), count in pairs.most_common()
-            ],
+def intakes_for(data: Dataset, methods: Sequence[str], find: Find) -> dict[str, Intake]:
+    framings = {name: framing_of(data, find, name) for name in methods if method_named(name)}
+    intakes = {}
+    if any(framing.is_scenes for framing in framings.values()):
+        seen, blank = sightings(data), np.zeros((FACE_SIDE, FACE_SIDE), SINGLE)
+        source = Source(np.stack([faces[0].pixels if faces else blank for faces in seen]))
+        has_face, is_fit = (np.array(list(map(test, seen))) for test in (bool, is_fit_to_enrol))
+        intakes = {
+            n: Intake(f, source, has_face, is_fit) for n, f in framings.items() if f.is_scenes
         }
-
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """What `evaluate` returns.
-
-    Attributes
-    ----------
-    results : dict of str to Result
-        By the name of the method.
-    split : {"cv", "first", "loo"}
-    n_classes, n_samples, duplicates : int
-        A duplicate is a copy of an earlier sample, and stayed on the same side of every split.
-    """
-
-    results: dict[str, Result]
-    split: Split
-    n_classes: int
-    n_samples: int
-    duplicates: int
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "n_samples": self.n_samples,
-            "classes": self.n_classes,
-            "split": self.split,
-            "n_tested": len(next(iter(self.results.values())).probes),
-            "duplicates": self.duplicates,
-            "methods": [{"method": name, **r.summary()} for name, r in self.results.items()],
-        }
+    every = np.ones(data.count, bool)
+    return {n: intakes.get(n) or Intake(f, data.samples, every, every) for n, f in framings.items()}
 
 
 def evaluate_methods(
-    source: Source,
+    intakes: Mapping[str, Intake],
     labels: Array,
     conditions: Mapping[str, Array] | None = None,
     *,
-    methods: Sequence[str] = FACE_METHODS,
     split: Split = "cv",
     folds: int = 5,
     train: int = 5,
@@ -156,60 +67,116 @@ def evaluate_methods(
 ) -> Evaluation:
     """`multilinear.evaluate` describes the options."""
     rate, (classes, groups, _) = check_rate(false_accept_rate), class_indices(labels)
-    chosen = {name: method_named(name) for name in methods}
-    results, pictures = {}, picture_ids(source)
-    masks = held_out_masks(groups, pictures, split, folds, train)
-    for name, method in chosen.items():
-        roster = roster_for(name, source, labels, None, conditions)
-        features = method.describe(roster.samples)
+    whole = min(intakes.values(), key=lambda intake: intake.framing.is_scenes)
+    pictures = np.where(whole.has_face, picture_ids(whole.source), np.arange(len(labels)))
+    masks, results = held_out_masks(groups, pictures, split, folds, train), {}
+    for name, intake in intakes.items():
+        trial = _Trial(name, intake, roster_for(name, intake.source, labels, None, conditions))
         with stage(f"Evaluating {name}"):
-            probes, ranks, guesses, matched = _closed_set(name, roster, features, masks)
-            open_set = _open_set(name, roster, features, masks, pictures, rate)
-        results[name] = Result(probes, ranks, labels[probes], classes[guesses], matched, open_set)
+            probes, ranks, guesses, matched = trial.closed_set(masks)
+            open_set = trial.open_set(masks, pictures, rate)
+        guessed = classes[guesses].astype(object if guesses.min() < 0 else classes.dtype)
+        if guesses.min() < 0:
+            guessed[guesses < 0] = None
+        results[name] = Result(probes, ranks, labels[probes], guessed, matched, open_set)
     duplicates = len(pictures) - len(np.unique(pictures))
     return Evaluation(results, split, len(classes), len(labels), duplicates)
 
 
-def _closed_set(name: str, roster: Roster, features: Array, masks: list[Array]) -> list[Array]:
-    enrolled, rounds, tick = roster.enrolled(features), [], ticker(len(masks))
-    for mask in masks:
-        probes, training = np.flatnonzero(mask), np.flatnonzero(~mask)
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """One method on one collection. Each sample is described once, for all the rounds."""
+
+    name: str
+    intake: Intake
+    roster: Roster
+    _described: dict[bool, Array] = field(default_factory=dict)
+
+    def features(self, steps: Method) -> Array:
+        # Crops are described in one of two ways, by the number of people who are enrolled.
+        if (as_faces := bool(steps.strangers)) not in self._described:
+            self._described[as_faces] = steps.describe(self.roster.samples)
+        return self._described[as_faces]
+
+    def closed_set(self, masks: list[Array]) -> list[Array]:
+        groups, rounds, tick = self.roster.groups, [], ticker(len(masks))
+        for mask in masks:
+            probes, training = np.flatnonzero(mask), np.flatnonzero(~mask & self.intake.is_fit)
+            if not len(training):
+                raise MultilinearError("No image that is left to train on shows one clear face.")
+            present, first_of_class = np.unique(groups[training], return_index=True)
+            steps = self.intake.framing.steps(self.name, len(present))
+            with quiet():
+                scores = self._matcher(steps, training).match(self.features(steps)[probes])
+            best, found = scores.values.argmax(axis=1), self.intake.has_face[probes]
+            rows = scores.sources[np.arange(len(probes)), best]
+            matched = training[np.where(rows >= 0, rows, first_of_class[best])]
+            ranks = _ranks(scores.values, np.searchsorted(present, groups[probes]))
+            # With no face, or with none of their own enrolled, a probe's person comes after all.
+            ranks[~(found & np.isin(groups[probes], present))] = groups.max() + 2
+            rounds.append(
+                (probes, ranks, np.where(found, present[best], -1), np.where(found, matched, -1))
+            )
+            tick()
+        return [np.concatenate(column) for column in zip(*rounds, strict=True)]
+
+    def _matcher(self, steps: Method, rows: Array) -> Matcher:
+        features, roster = self.features(steps), self.roster.only(rows)
+        if not is_crowd(self.name, roster):
+            return steps.fit(roster.enrolled(features[rows]))
+        crowd = Crowd(steps, roster, lambda some: features[rows[some]])
+        return crowd.fitted(chosen_teachers(roster.groups))
+
+    def open_set(self, masks: list[Array], pictures: Array, rate: float) -> OpenSet | None:
+        count, groups = len(self.roster.classes.values), self.roster.groups
+        if count < 2 * FEWEST_PEOPLE - 1:
+            return None
+        # Leaving one image out would leave next to no known probes.
+        masks = (
+            masks if len(masks) <= 20 else [np.any(masks[start::5], axis=0) for start in range(5)]
+        )
+        rounds, rng, tick = [], np.random.default_rng(0), ticker(OPEN_SET_ROUNDS)
+        for number in range(OPEN_SET_ROUNDS):
+            people = rng.permutation(count)[: (count + 1) // 2]
+            training = np.isin(groups, people) & ~masks[number % len(masks)]
+            rows = np.flatnonzero(training & self.intake.is_fit)
+            if len(np.unique(groups[rows])) >= FEWEST_PEOPLE:
+                probes = np.flatnonzero(~np.isin(pictures, pictures[training]))
+                rounds += self._answers(rows, probes, rate)
+                tick()
+        columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
+        return OpenSet(*columns) if rounds and 0 < columns[1].mean() < 1 else None
+
+    def _answers(self, rows: Array, probes: Array, rate: float) -> list[tuple[Array, ...]]:
+        """The columns of an `OpenSet` for a gallery of `rows`, in batches."""
+        roster, framing = self.roster, self.intake.framing
+        answers: list[tuple[Array, ...]] = []
+        present = np.unique(roster.groups[rows])
+        features = self.features(framing.steps(self.name, len(present)))
         with quiet():
-            scores = method_named(name).fit(enrolled.subset(training)).match(features[probes])
-        ranking = np.argsort(-scores.values, kind="stable")
-        guesses, ranks = ranking[:, 0], 1 + (ranking == roster.groups[probes, None]).argmax(axis=1)
-        rows = scores.sources[np.arange(len(probes)), guesses]
-        first_of_class = np.unique(roster.groups[training], return_index=True)[1]
-        matched = training[np.where(rows >= 0, rows, first_of_class[guesses])]
-        rounds.append((probes, ranks, guesses, matched))
-        tick()
-    return [np.concatenate(column) for column in zip(*rounds, strict=True)]
+            enrolled = roster.only(rows)
+            gallery = fit_gallery(
+                self.name, (), enrolled, rate, framing, lambda r: features[rows[r]]
+            )
+            for batch in np.array_split(probes, -(-len(probes) // PROBES_AT_ONCE) or 1):
+                scores, found = gallery.matcher.match(features[batch]), self.intake.has_face[batch]
+                right = present[scores.values.argmax(axis=1)] == roster.groups[batch]
+                accepted = np.array(
+                    [not why for why in gallery.refusals(scores, roster.samples[batch])]
+                )
+                best = np.where(found, scores.values.max(axis=1), -np.inf)
+                answers.append(
+                    (best, np.isin(roster.groups[batch], present), right & found, accepted & found)
+                )
+        return answers
 
 
-def _open_set(
-    name: str, roster: Roster, features: Array, masks: list[Array], pictures: Array, rate: float
-) -> OpenSet | None:
-    count, groups = len(roster.classes.values), roster.groups
-    if count < 2 * FEWEST_PEOPLE - 1:
-        return None
-    # Leaving one image out would leave next to no known probes.
-    masks = masks if len(masks) <= 20 else [np.any(masks[start::5], axis=0) for start in range(5)]
-    rounds, rng, tick = [], np.random.default_rng(0), ticker(OPEN_SET_ROUNDS)
-    for number in range(OPEN_SET_ROUNDS):
-        people = rng.permutation(count)[: (count + 1) // 2]
-        rows = np.flatnonzero(np.isin(groups, people) & ~masks[number % len(masks)])
-        probes, present = ~np.isin(pictures, pictures[rows]), np.unique(groups[rows])
-        if len(present) < FEWEST_PEOPLE:
-            continue
-        with quiet():
-            gallery = fit_gallery(name, (), roster.only(rows), rate, features[rows])
-            scores = gallery.matcher.match(features[probes])
-        right = present[scores.values.argmax(axis=1)] == groups[probes]
-        known, accepted = np.isin(groups, present), gallery.accepts(scores, roster.samples[probes])
-        rounds.append((scores.values.max(axis=1), known[probes], right, accepted))
-        tick()
-    columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
-    return OpenSet(*columns) if rounds and 0 < columns[1].mean() < 1 else None
+def _ranks(values: Array, truths: Array) -> Array:
+    """The place of each row's true column, from 1. Of equals, the first column comes first."""
+    truths = truths.clip(max=values.shape[1] - 1)[:, None]
+    own = np.take_along_axis(values, truths, axis=1)
+    earlier = np.arange(values.shape[1]) < truths
+    return np.asarray(1 + ((values > own) | ((values == own) & earlier)).sum(axis=1))
 
 
 def picture_ids(source: Source) -> Array:

@@ -10,8 +10,10 @@ import numpy as np
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.threads import run_map
 from multilinear.errors import FileFormatError, MultilinearError, require_consistent
+from multilinear.faces.picture import Box
 
 CANDIDATES = 5
+NO_FACE, TOO_FAR, NOT_A_PICTURE = "no face found", "below the threshold", "blank or noise"
 
 #: A value of a condition, such as a pose.
 Level = bool | int | float | str
@@ -44,15 +46,25 @@ class Match:
     score : float
         The best candidate's score. Higher is closer.
     candidates : list of Candidate
-        Up to five people, closest first, whether or not the first was accepted.
+        Up to five people, closest first, whether or not the first was accepted. Where no face was
+        found there are none, and the score is minus infinity.
     condition : dict or None
         For TensorFaces, the condition under which the best candidate matched.
+    box : (left, top, width, height) or None
+        Where the face is, in pixels of the upright image, if the gallery is of scenes.
+    threshold : float or None
+        The least score that is accepted, or None where only near copies are.
+    reason : str or None
+        Why the label is None: "no face found", "below the threshold", or "blank or noise".
     """
 
     label: Any
     score: float
     candidates: list[Candidate]
     condition: dict[str, Level] | None = None
+    box: Box | None = None
+    threshold: float | None = None
+    reason: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +107,10 @@ class Matcher(ABC):
     @abstractmethod
     def scores(self, features: Array) -> Scores: ...
 
+    def compared(self, features: Array) -> Array:
+        """The features in the space where they are compared."""
+        return features
+
     def match(self, features: Array) -> Scores:
         """`scores`, in threads and in bounded memory."""
         parts = run_map(self.scores, np.array_split(features, -(-len(features) // 128)))
@@ -128,8 +144,13 @@ def best_per_class(values: Array, groups: Array) -> Scores:
 
 
 def matches(
-    scores: Scores, accepted: Array, labels: Sequence[object], names: Sequence[str | None]
+    scores: Scores,
+    reasons: Sequence[str | None],
+    threshold: float | None,
+    labels: Sequence[object],
+    names: Sequence[str | None],
 ) -> list[Match]:
+    """A probe with a reason to refuse it gets no label."""
     found = []
     for index, ranking in enumerate(np.argsort(-scores.values, kind="stable")[:, :CANDIDATES]):
         values, rows = scores.values[index, ranking].tolist(), scores.sources[index, ranking]
@@ -137,7 +158,7 @@ def matches(
             {"label": labels[i], "score": value, "source_name": names[row] if row >= 0 else None}
             for i, value, row in zip(ranking, values, rows, strict=True)
         ]
-        label = candidates[0]["label"] if accepted[index] else None
+        label = None if (reason := reasons[index]) else candidates[0]["label"]
         condition = None if scores.conditions is None else scores.conditions[index]
-        found.append(Match(label, values[0], candidates, condition))
+        found.append(Match(label, values[0], candidates, condition, None, threshold, reason))
     return found

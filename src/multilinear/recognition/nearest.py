@@ -38,9 +38,12 @@ class NearestMatcher(Matcher, Generic[Model]):
         shape = (*self.groups.shape, self.reducer.n_features)
         require_consistent(self.coordinates.shape == shape, "coordinates")
 
+    def compared(self, features: Array) -> Array:
+        return self.reducer.transform(Source(features.reshape(-1, *self.reducer.sample_shape)))
+
     def scores(self, features: Array) -> Scores:
         samples = features.reshape(-1, *self.reducer.sample_shape)
-        found = self.reducer.transform(Source(samples)).astype(DOUBLE)
+        found = self.compared(features).astype(DOUBLE)
         is_fisher, known = isinstance(self.reducer, LDAModel), self.coordinates.astype(DOUBLE)
         whole = found if is_fisher else (samples - self.reducer.mean).reshape(len(samples), -1)
         squares = np.vecdot(whole, whole)[:, None] - 2 * found @ known.T + np.vecdot(known, known)

@@ -1,12 +1,13 @@
-"""Recognition as four steps, and each method as its choice for each of them.
+"""Recognition as five steps, and each method as its choice for the last four.
 
-Samples are prepared (made small and grey), described (as features) and matched (scored against
-each class). A threshold, calibrated at enrolment, then accepts or refuses the best score.
-`Gallery.identify` takes probes through the steps, and `fit_gallery` fits the last two.
+In scenes, the face is first found and aligned. Samples are then prepared (made small and grey),
+described (as features) and matched (scored against each class). A threshold, calibrated at
+enrolment, accepts or refuses the best score. `Gallery.identify` takes probes through the steps,
+and `fit_gallery` fits the last two.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -14,14 +15,32 @@ from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
 from multilinear.recognition import nearest, subspace, whitened
-from multilinear.recognition.describe import face_features, gradient_features, in_blocks
+from multilinear.recognition.describe import (
+    aligned_face_features,
+    face_features,
+    gradient_features,
+    in_blocks,
+)
 from multilinear.recognition.match import Enrolled, Matcher
 from multilinear.recognition.prepare import GRADIENT_AREA, at_most, in_batches, scaled_to
 from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
 from multilinear.subspaces.scale import is_image
 
+#: An aligned face is cut to this many pixels a side.
+FACE_SIDE = 64
 #: Images keep their size, unless they are larger than any method can profit from.
 _OWN_SIZE = partial(at_most, area=128 * 128)
+
+
+@dataclass(frozen=True)
+class Strangers:
+    """What is expected of strangers' best scores, as square roots of a score plus `offset`."""
+
+    mean: float
+    spread: float
+    #: How many enrolled people this knowledge is worth.
+    people: float
+    offset: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +54,8 @@ class Method:
     matcher: type[Matcher]
     #: Calibrate: whether scores are cosines, rather than negated distances.
     cosine: bool = False
+    #: What is known of those scores before anybody is enrolled.
+    strangers: Strangers | None = None
     #: Where multiplying a sample by a constant leaves its scores as they are.
     scale_invariant: Literal["never", "on images", "always"] = "never"
     uses_conditions: bool = False
@@ -73,6 +94,15 @@ METHODS = {
         scale_invariant="always",
     ),
 }
+
+
+#: What "auto" does with aligned faces.
+ALIGNED_FACES = replace(
+    METHODS["auto"],
+    features=aligned_face_features,
+    fit=whitened.fit_aligned_matcher,
+    strangers=Strangers(mean=0.43, spread=0.06, people=4, offset=0.1),
+)
 
 
 def method_named(name: str) -> Method:

@@ -69,6 +69,10 @@ def in_batches(source: Source, size: tuple[int, int] | None) -> Iterator[Array]:
 
 def roughness(images: Array) -> Array:
     """Neighbours' squared differences over the variance: about 2 for noise, and 0 for a blank."""
+    if len(images) > 256:
+        return np.concatenate(
+            [roughness(part) for part in np.array_split(images, len(images) // 128)]
+        )
     variance = images.var(axis=(1, 2), dtype=float)
     steps = sum(np.square(np.diff(images, axis=a)).sum(axis=(1, 2), dtype=float) for a in (1, 2))
     # Resizing leaves rounding ripples on a constant image.

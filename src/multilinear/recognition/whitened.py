@@ -6,7 +6,8 @@ probe's length is taken in the whole space, since a stranger differs mostly outs
 discriminants. Up to a factor, W = I - V diag(removed) V', for the principal directions V.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from multilinear.engine.data import Data
 from multilinear.engine.moments import weighted, within_classes
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import ROUGH, Keep, leading
-from multilinear.engine.survey import survey
+from multilinear.engine.survey import class_means, survey
+from multilinear.engine.threads import run_map
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import require_consistent
 from multilinear.recognition.describe import face_feature_widths
@@ -53,18 +55,36 @@ class Whitened:
         cosines = centred @ self.prototypes / np.where(lengths > 0, lengths, 1)[:, None]
         return cosines.clip(-1, 1), along
 
+    def whitened(self, features: Array) -> Array:
+        """W^(1/2) x, for each centred x."""
+        centred, shares = features - self.mean, 1 - np.sqrt(1 - self.removed)
+        along = centred @ self.directions * shares.astype(centred.dtype)
+        return np.asarray(centred - along @ self.directions.T)
 
-def fit_whitened(features: Array, groups: Array, ridge: float, leak: float) -> Whitened:
+    def for_means(self, means: Array) -> "Whitened":
+        """The same whitening, with prototypes of those class means."""
+        offsets, directions = (means - self.mean).astype(self.mean.dtype), self.directions
+        along = offsets @ directions * self.removed.astype(offsets.dtype)
+        prototypes = offsets - along @ directions.T
+        lengths = np.sqrt(np.vecdot(prototypes, offsets).clip(0))
+        prototypes /= np.where(lengths > 0, lengths, 1)[:, None]
+        return replace(self, prototypes=prototypes.T.copy())
+
+
+def fit_whitened(
+    features: Array, groups: Array, ridge: float, leak: float, unseen: int = 0
+) -> Whitened:
     """Whiten the variation within people, with a `ridge` that is in mean eigenvalues.
 
     `leak` lets that share of the differences between people count as variation too, which is all
-    there is to learn from with one image a person.
+    there is to learn from with one image a person. The mean counts `unseen` more people at zero.
     """
     data = survey(Source(features)).data
     _, means = within_classes(data, groups)
     counts = np.bincount(groups)
     # One person alone has nobody to be centred against.
-    mean = counts @ means / len(groups) if len(counts) > 1 else np.zeros(means.shape[1])
+    share = len(counts) / (len(counts) + unseen) if len(counts) + unseen > 1 else 0
+    mean = share * (counts @ means) / len(groups)
     offsets = means - mean
     within = Data(data.source, data.dtype, means - leak * offsets * (len(counts) > 1), groups)
     rank = min(features.shape)
@@ -75,11 +95,8 @@ def fit_whitened(features: Array, groups: Array, ridge: float, leak: float) -> W
     # Directions that were not found vary about as much as the last one that was.
     rest = found.values[-1] if rank > MOST_DIRECTIONS else 0.0
     removed = 1 - (floor + rest) / (floor + found.values)
-    directions, offsets = found.vectors.astype(data.dtype), offsets.astype(data.dtype)
-    prototypes = offsets - (offsets @ directions * removed.astype(data.dtype)) @ directions.T
-    lengths = np.sqrt(np.vecdot(prototypes, offsets).clip(0))
-    prototypes /= np.where(lengths > 0, lengths, 1)[:, None]
-    return Whitened(mean.astype(data.dtype), directions, removed, prototypes.T.copy())
+    mean, directions = mean.astype(data.dtype), found.vectors.astype(data.dtype)
+    return Whitened(mean, directions, removed, np.empty((len(mean), 0))).for_means(means)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +117,50 @@ class WhitenedMatcher(Matcher):
         require_consistent(self.coordinates.shape == (*rows, rank), "coordinates")
         require_consistent(self.lighting is None or self.lighting.shape[:-1] == rows, "lighting")
 
+    def compared(self, features: Array) -> Array:
+        return self.main.whitened(features[:, : len(self.main.mean)])
+
+    def cosines(self, features: Array) -> Array:
+        """(probes, classes): the scores without their penalty."""
+        parts = np.array_split(features[:, : len(self.main.mean)], -(-len(features) // 128))
+        return np.vstack(run_map(lambda part: self.main.cosines(part)[0], parts))
+
+    def for_people(self, features: Array, groups: Array) -> "WhitenedMatcher":
+        """A matcher of other people, under the whitening that this one has learnt."""
+        width, pixels, lighting = len(self.main.mean), None, None
+        means = class_means(Source(features), groups)
+        if self.pixels is not None:
+            end = width + len(self.pixels.mean)
+            pixels, lighting = self.pixels.for_means(means[:, width:end]), features[:, end:].copy()
+        coordinates = (features[:, :width] - self.main.mean) @ self.main.directions
+        main = self.main.for_means(means[:, :width])
+        return WhitenedMatcher(main, groups, coordinates, pixels, lighting)
+
+    def assembled(self, groups: Array, parts: Iterable["Part"]) -> "WhitenedMatcher":
+        """A matcher of rows whose classes are `groups`, from parts that share this whitening."""
+
+        def widened(one: Whitened) -> Whitened:
+            prototypes = np.empty((len(one.mean), groups.max() + 1), one.prototypes.dtype)
+            return replace(one, prototypes=prototypes)
+
+        def lengthened(array: Array) -> Array:
+            return np.empty((len(groups), array.shape[1]), array.dtype)
+
+        main, coordinates = widened(self.main), lengthened(self.coordinates)
+        pixels = self.pixels and widened(self.pixels)
+        lighting = None if self.lighting is None else lengthened(self.lighting)
+        for part, theirs, ours in parts:
+            classes, first = np.unique(groups[ours], return_index=True)
+            for whole, piece in ((main, part.main), (pixels, part.pixels)):
+                if whole and piece:
+                    _copy_columns(
+                        piece.prototypes, part.groups[theirs[first]], whole.prototypes, classes
+                    )
+            coordinates[ours] = part.coordinates[theirs]
+            if lighting is not None and part.lighting is not None:
+                lighting[ours] = part.lighting[theirs]
+        return WhitenedMatcher(main, groups, coordinates, pixels, lighting)
+
     def scores(self, features: Array) -> Scores:
         width = len(self.main.mean)
         values, along = self.main.cosines(features[:, :width])
@@ -112,6 +173,23 @@ class WhitenedMatcher(Matcher):
             values = values + weights[:, None] * (cosines - cosines.max(axis=1, keepdims=True))
         closeness = 2 * along @ self.coordinates.T - np.vecdot(self.coordinates, self.coordinates)
         return Scores(values, best_per_class(closeness, self.groups).sources)
+
+
+#: A matcher, some of its rows, and the rows that they become.
+Part = tuple[WhitenedMatcher, Array, Array]
+
+
+def _copy_columns(source: Array, taken: Array, target: Array, given: Array) -> None:
+    """`target[:, given] = source[:, taken]`. Whole runs of columns are many times as quick."""
+    ends = 1 + np.flatnonzero((np.diff(taken) != 1) | (np.diff(given) != 1))
+    for theirs, ours in zip(np.split(taken, ends), np.split(given, ends), strict=True):
+        target[:, ours[0] : ours[-1] + 1] = source[:, theirs[0] : theirs[-1] + 1]
+
+
+def fit_aligned_matcher(enrolled: Enrolled) -> WhitenedMatcher:
+    """For `aligned_face_features`, which are already centred on the prior's people."""
+    main = fit_whitened(enrolled.features, enrolled.groups, ridge=0.5, leak=0.1, unseen=8)
+    return WhitenedMatcher(main, enrolled.groups, (enrolled.features - main.mean) @ main.directions)
 
 
 def fit_whitened_matcher(enrolled: Enrolled) -> WhitenedMatcher:

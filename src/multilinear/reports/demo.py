@@ -20,7 +20,7 @@ from multilinear.io.images.collection import load_images
 from multilinear.io.model_file import Saved, save_model
 from multilinear.io.pictures import write_image
 from multilinear.plot import image_rows, side_by_side
-from multilinear.recognition.gallery import fit_gallery, roster_for
+from multilinear.recognition.enrolment import new_gallery
 from multilinear.reports.study.design import design_for
 from multilinear.reports.study.measure import run_study
 from multilinear.reports.study.page import PAGE, write_study
@@ -95,13 +95,12 @@ def _recognise() -> list[str]:
     faces = make_faces(people=31, poses=[-5, 5], expressions=3, size=(64, 80))
     labels = np.array([f"person{person + 1}" for person in faces.person])
     enrolled = (faces.person < 30) & (faces.expression != 0.5)
-    roster = roster_for("auto", Source(faces.images[enrolled]), labels[enrolled])
-    gallery = fit_gallery("auto", faces.images.shape[1:], roster, 0.01)
+    gallery, _ = new_gallery(Dataset(faces.images[enrolled], labels[enrolled]), "auto", 0.01)
     probes = np.isin(faces.person, [0, 1, 30]) & (faces.pose > 0) & (faces.light == 0)
     probes &= faces.expression == 0.5
     lines = [f"30 generated people enrolled; threshold {gallery.calibration.threshold:.2f}"]
     for label, match in zip(
-        labels[probes], gallery.identify(Source(faces.images[probes])), strict=True
+        labels[probes], gallery.identify(Dataset(faces.images[probes])), strict=True
     ):
         who = label if label in labels[enrolled] else "a stranger"
         lines.append(

@@ -1,6 +1,6 @@
 """Compare recognition methods on a labelled collection, and draw the outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +11,9 @@ from multilinear.engine.sources.source import Source
 from multilinear.engine.threads import own_cores
 from multilinear.io.atomic import new_folder
 from multilinear.io.dataset import Conditions, Device, Memory, PathLike, Samples, as_dataset
-from multilinear.recognition.evaluation import (
-    FACE_METHODS,
-    Evaluation,
-    Result,
-    Split,
-    evaluate_methods,
-)
+from multilinear.recognition.evaluation import FACE_METHODS, Intake, evaluate_methods, intakes_for
+from multilinear.recognition.framing import Find
+from multilinear.recognition.results import Evaluation, Result, Split
 
 COLUMNS, PER_PAGE = 6, 36
 
@@ -33,6 +29,7 @@ def evaluate(
     folds: int = 5,
     train: int = 5,
     false_accept_rate: float = 0.01,
+    find: Find = "auto",
     conditions: Conditions | None = None,
     memory: Memory = None,
     device: Device = None,
@@ -50,27 +47,27 @@ def evaluate(
         Cross-validation over `folds`; each person's first `train` images; or leave-one-out.
     false_accept_rate : float, default 0.01
         For the open-set figures, in which half of the people play strangers.
-    memory, device
+    find, memory, device
         As for `Recognizer`.
     """
     data = as_dataset(X, y, conditions, memory=memory, device=device)
     folder = None if out is None else data.keep_out(out)
+    intakes = intakes_for(data, [methods] if isinstance(methods, str) else methods, find)
     evaluation = evaluate_methods(
-        data.samples,
+        intakes,
         data.labels(),
         data.conditions,
-        methods=[methods] if isinstance(methods, str) else methods,
         split=split,
         folds=folds,
         train=train,
         false_accept_rate=false_accept_rate,
     )
     if folder:
-        _write_plots(evaluation, data.samples, folder)
+        _write_plots(evaluation, intakes, folder)
     return evaluation
 
 
-def _write_plots(evaluation: Evaluation, source: Source, path: Path) -> None:
+def _write_plots(evaluation: Evaluation, intakes: Mapping[str, Intake], path: Path) -> None:
     # Imported here because matplotlib takes longer to load than a small evaluation takes.
     from matplotlib.figure import Figure
 
@@ -86,7 +83,10 @@ def _write_plots(evaluation: Evaluation, source: Source, path: Path) -> None:
             draw(figure.add_subplot(), results)
             figure.savefig(folder / f"{name}.png", dpi=130)
         for method, result in results.items():
-            wrong = np.flatnonzero(result.ranks > 1)
+            wrong, source = (
+                np.flatnonzero((result.ranks > 1) & (result.matched >= 0)),
+                intakes[method].source,
+            )
             for page, start in enumerate(range(0, len(wrong), PER_PAGE), 1):
                 file = folder / f"wrong-{method}-{page}.png"
                 _draw_wrong_matches(method, result, wrong[start : start + PER_PAGE], source, file)

@@ -15,10 +15,15 @@ def info(path: PathLike) -> Report:
             archive.verify()
             return {**archive.summary(), "format_version": archive.version}
     saved = load_model(file)
+    is_gallery = saved.method == "gallery"
     return {
         "method": saved.method,
         **(saved.preparation.summary() if saved.preparation else {}),
-        **saved.model.summary(),
+        **(
+            saved.model.summary(saved.options.get("threshold"))
+            if is_gallery
+            else saved.model.summary()
+        ),
         "format_version": saved.format_version,
         "bytes": file.stat().st_size,
     }

@@ -2,17 +2,17 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from multilinear.engine.arrays import Array, DType, Shape
+from multilinear.engine.arrays import Array, DType, Shape, spread
 from multilinear.engine.memory import parse_memory
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.opening import array_source
@@ -23,8 +23,19 @@ from multilinear.io.images.form import MOST_PIXELS, Form
 from multilinear.io.images.grouping import Grouping, arrange, group_name
 from multilinear.io.images.listing import ImageFile, Listing, list_images
 from multilinear.io.images.patterns import labelled_by_pattern
-from multilinear.io.images.stack import FormStack, Request, Stack, Whole, decode, decode_by_form
+from multilinear.io.images.stack import (
+    FormStack,
+    Request,
+    Result,
+    Stack,
+    Whole,
+    decode,
+    decode_by_form,
+    decode_each,
+)
 from multilinear.io.labels import normal_form
+
+FACE_SIZE = (96, 96)
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,13 @@ class Preparation:
     grouping: Grouping | None = None
     #: The pattern that the grouping's field comes from.
     pattern: str | None = None
+    #: Whether each image is replaced by its aligned face.
+    face: bool = False
 
     def summary(self) -> dict[str, str | None]:
+        change = ", aligned faces" if self.face else ", resized" if self.resize else ""
         return {
-            "images": f"{self.form}{', resized' if self.resize else ''}",
+            "images": f"{self.form}{change}",
             "grouped_by": self.grouping.field if self.grouping else None,
         }
 
@@ -156,8 +170,9 @@ class ImageCollection:
 
     @property
     def preparation(self) -> Preparation:
-        pattern = self._pattern if self._grouping else None
-        return Preparation(self._stack.form, bool(self._request.size), self._grouping, pattern)
+        pattern, request = self._pattern if self._grouping else None, self._request
+        resize = bool(request.size)
+        return Preparation(self._stack.form, resize, self._grouping, pattern, request.face)
 
     @cached_property
     def source(self) -> Source:
@@ -180,6 +195,7 @@ class ImageCollection:
         return {
             "size": request.size,
             "grey": request.grey,
+            "find": "face" if request.face else None,
             "skip_unreadable": request.skip_unreadable,
             "pattern": self._pattern,
             "group_by": grouping and grouping.field,
@@ -196,6 +212,21 @@ class ImageCollection:
         return decode_by_form(
             self.files if self._is_decoded else self._listed, self._request, memory
         )
+
+    def one_by_one(
+        self, work: Callable[[Array], Result], rows: Array | int | None = None
+    ) -> tuple["ImageCollection", list[Result], list[str]]:
+        """The readable images, `work` of each at its own size, and why any others were skipped.
+
+        Only those in `rows` are read or, if it is a number, so many at random.
+        """
+        files = self.files if self._is_decoded else self._listed
+        chosen = rows if isinstance(rows, np.ndarray) else spread(len(files), rows)
+        files = [files[index] for index in chosen]
+        files, results, skipped = decode_each(files, self._request, self.memory, work)
+        skipped = self.unreadable + skipped if self._is_decoded else skipped
+        request = replace(self._request, skip_unreadable=False)
+        return self._read_as(files, request, self._pattern), results, skipped
 
     def to_array(self) -> Array:
         """A new array of the stored values, in their own dtype and unscaled."""
@@ -222,13 +253,17 @@ class ImageCollection:
         """A new collection, or None if this one is already as wanted."""
         form, request, images = preparation.form, self._request, self
         size = (form.width, form.height)
-        if request.size not in (None, size):
+        if request.face and not preparation.face:
+            raise MultilinearError("The model was fitted on whole images. Leave out `find`.")
+        if request.size not in (None, size) and not (request.face and request.size == FACE_SIZE):
             raise MultilinearError(
                 f"The model takes images of {form.width}x{form.height}, so they cannot be resized "
                 f"to {'x'.join(map(str, request.size or ()))}."
             )
-        request = replace(request, form=form, size=size if preparation.resize else request.size)
-        if not (self._is_decoded and self._stack.form == form):
+        size_read = size if preparation.resize else request.size
+        request = replace(request, form=form, size=size_read, face=preparation.face)
+        is_same = self._is_decoded and self._request.face == request.face
+        if not (is_same and self._stack.form == form):
             # Reading `files` would decode them, in a form that is of no use.
             files = self.files if self._is_decoded else self._listed
             images = self._read_as(files, request, self._pattern)
@@ -300,6 +335,7 @@ def load_images(
     memory: int | str | None = None,
     *,
     labels: str | os.PathLike[str] | None = None,
+    find: Literal["face", "none"] = "none",
     on_workers: bool = False,
 ) -> ImageCollection:
     """The images of a folder or a zip, in natural order; of a TIFF or a video; or one image.
@@ -324,6 +360,9 @@ def load_images(
     labels : str or path, optional
         A CSV table of file names and labels, which are matched by name. For the pages of a TIFF
         or the frames of a video, a file with one label for each, in order.
+    find : {"none", "face"}
+        With "face", each image is replaced by its largest face, upright and centred, at `size` or
+        96 by 96. An image with no face counts as unreadable.
     on_workers : bool
         Decode and keep the images on the workers of the current Dask client, which must see the
         files under the same paths.
@@ -334,7 +373,10 @@ def load_images(
         size = (int(size[0]), int(size[1]))
         if size[0] * size[1] > MOST_PIXELS:
             raise MultilinearError(f"A size of {size} is over the limit of {MOST_PIXELS:,} pixels.")
-    budget = parse_memory(memory)
+    if find not in ("face", "none"):
+        raise MultilinearError(f"`find` must be 'face' or 'none', not {find!r}.")
+    budget, face = parse_memory(memory), find == "face"
+    size = size or (FACE_SIZE if face else None)
     globs = [exclude] if isinstance(exclude, str) else exclude
     root = Path(path).expanduser()
     if holds_only_arrays(root):
@@ -345,5 +387,5 @@ def load_images(
 
         table = Path(labels).expanduser()
         listing = replace(listing, files=with_labels(listing.files, table, root), labels_file=table)
-    request = Request(size, grey, skip_unreadable, on_workers=on_workers)
+    request = Request(size, grey, skip_unreadable, on_workers=on_workers, face=face)
     return ImageCollection(listing, request, budget, root, pattern, globs)

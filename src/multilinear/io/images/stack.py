@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from multilinear.io.images.listing import ImageFile
 #: Below this many pixels an image is mostly Python's work, and threads only contend for the GIL.
 THREADS_PAY_FROM = 40_000
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -39,10 +41,12 @@ class Request:
     #: The colour and the depth to give to images that have less.
     colour: bool = False
     depth: Depth | None = None
+    #: Whether each image is replaced by its aligned face, of `size`.
+    face: bool = False
 
     def reader(self, extras: bool = False) -> ImageReader:
         grey = self.grey or not (self.form is None or self.form.colour or self.form.bands)
-        return ImageReader(self.size, grey, extras)
+        return ImageReader(None if self.face else self.size, grey, extras)
 
     def form_for(self, native: Form) -> Form:
         width, height = self.size or (native.width, native.height)
@@ -183,6 +187,27 @@ def decode_by_form(
         yield stacks, unreadable
 
 
+def decode_each(
+    files: Sequence[ImageFile], request: Request, memory: int, work: Callable[[Array], Result]
+) -> tuple[list[ImageFile], list[Result], list[str]]:
+    """The readable files, `work` of each at its own size, and what is wrong with the others."""
+    request = replace(request, size=None, form=None, face=False)
+    results: list[tuple[Result] | str] = []
+
+    def done(file: ImageFile) -> tuple[Result] | str:
+        image = decoded if file is first else _read(reader, file, request)
+        return image if isinstance(image, str) else (work(image.pixels),)
+
+    with request.reader() as reader:
+        first, decoded = _first_readable(reader, files, request)
+        run_all(done, files, results.append, _workers(first, decoded, memory))
+    return (
+        [file for file, result in zip(files, results, strict=True) if isinstance(result, tuple)],
+        [result[0] for result in results if isinstance(result, tuple)],
+        [result for result in results if isinstance(result, str)],
+    )
+
+
 def _workers(file: ImageFile, image: Decoded, memory: int) -> int:
     if is_video(file.path):
         return 1  # Frames are decoded in order, by a decoder that has threads of its own.
@@ -207,7 +232,11 @@ def _first_readable(
 def _read(reader: ImageReader, file: ImageFile, request: Request) -> Decoded | str:
     """The image or, where it may be skipped, why it cannot be read."""
     try:
-        return reader.read(file)
+        if not (request.face and request.size):
+            return reader.read(file)
+        from multilinear.io.images.face import face_of
+
+        return face_of(reader.read(file), request.size, file.place)
     except UnreadableImageError as error:
         if not request.skip_unreadable:
             remedy = "Mend or remove it, or pass `skip_unreadable=True`."
