@@ -15,6 +15,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+import sample_files
 import xarray as xr
 import zarr
 from scipy import sparse
@@ -165,6 +166,19 @@ def test_objects_stream_within_the_budget(library):
         tracemalloc.stop()
     assert found == pytest.approx(expected, rel=1e-4)
     assert peak < 8e6 < values.nbytes / 2
+
+
+def test_workers_apply_what_a_file_declares(client):
+    lazy = ml.load_array(save_packed("v4.nc")).to_dask()
+    np.testing.assert_allclose(lazy.compute(), HOLED)
+
+
+@pytest.mark.parametrize("folder", sample_files.FOLDERS, ids=["MATLAB", "NetCDF", "NIfTI"])
+def test_other_libraries_samples_are_read_as_they_read_them(folder):
+    if not folder.is_dir():
+        pytest.skip("this build has no sample files")
+    results = {result for result, _ in sample_files.outcomes(folder).values()}
+    assert results - {"refused, with no real numbers to compare"} == {"right"}
 
 
 class TestChunkedFiles:
