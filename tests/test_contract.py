@@ -78,7 +78,7 @@ def test_saving_and_pickling_keep_everything(estimator, colour_folder, tmp_path)
 @pytest.mark.parametrize("default", [*DEFAULTS, ml.GaborTensor(), *CLASSIFIERS[:3]], ids=repr)
 def test_a_file_holds_the_options_of_the_fit(default, colour_folder, tmp_path):
     model = clone(default).fit(colour_folder[1], np.arange(12) // 4)
-    later = dict.fromkeys(model.get_params().keys() - {"tolerance"}, 7)
+    later = dict.fromkeys(model.get_params().keys() - {"tolerance", "threshold"}, 7)
     for _ in range(2):
         model.set_params(**later).save(tmp_path / "model")
         model = ml.load(tmp_path / "model")

@@ -218,8 +218,8 @@ def test_an_older_model_file_goes_through_each_upgrade(faces, tmp_path, monkeypa
         arrays[document["model"]["mean"]] = arrays[document["model"]["mean"]] / 2
         document["options"]["n_components"] += 1
 
-    monkeypatch.setattr(model_file, "FORMAT_VERSION", 3)
-    monkeypatch.setattr(model_file, "UPGRADES", {1: halve, 2: halve})
+    monkeypatch.setattr(model_file, "FORMAT_VERSION", 4)
+    monkeypatch.setattr(model_file, "UPGRADES", {1: halve, 2: halve, 3: halve})
     loaded = ml.load(tmp_path / "m")
     assert loaded.n_components == 4
     assert np.array_equal(loaded.mean_, pca.mean_ / 4)

@@ -180,7 +180,15 @@ class TestCommands:
         assert (report["people"], report["calibrated"]) == (20, True)
         found = folders.json("identify", "g", "new/p3", "new/p21", "new/p4/25.png")
         assert [match["label"] for match in found] == ["p3"] * 2 + [None] * 6 + ["p4"]
-        assert set(found[0]) == {"path", "label", "score", "candidates"}
+        assert set(found[0]) == {
+            "path",
+            "label",
+            "score",
+            "candidates",
+            "box",
+            "threshold",
+            "reason",
+        }
         assert found[0]["path"] == "new/p3/19.png"
         assert found[0]["candidates"][0]["source_name"].startswith("p3/")
         scores = [candidate["score"] for candidate in found[0]["candidates"]]

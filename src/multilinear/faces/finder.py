@@ -29,12 +29,15 @@ SMALLEST_SHARE = 1 / 50
 BYSTANDER = 0.4
 #: The first search covers portraits: from a tight crop down to a fifth of the shorter side.
 PORTRAIT_SIZES = 12
-#: The evidence for a face is typically 7. For anything else in a photograph it seldom passes the
-#: first of these, and hardly ever the second.
-DOUBTFUL, CLEAR = 3.2, 4.0
+#: The evidence for a face is typically 7. Something else in a photograph often has the first of
+#: these, seldom the second, and hardly ever the third. The fourth ends the search for a better fit.
+FAINT, LIKELY, CLEAR, CERTAIN = 1.0, 3.4, 4.0, 5.2
 #: Once a face is found, a second needs this much support to be worth aligning.
 SECOND_SUPPORT = 1.5
 LEAST_PROFILE_LIKENESS = 2.0
+#: A fringe or a shadow can pull a proposal beyond the reach of the descent, which then starts again
+#: after each of these shifts and zooms.
+RESTARTS = [(0.16j, 0), (-0.12j, 0), (0.12, 0), (-0.12, 0), (0.06j, 0.22), (0.06j, -0.22)]
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Finder:
     def faces(
         self, picture: Picture, bystanders: bool = False, profiles: bool = True
     ) -> list[Face]:
-        """The clear faces, largest first. Where there is none, the likeliest doubtful one."""
+        """The clear faces, largest first. Where there is none, the likeliest thing, however faint."""
         smallest = max(SMALLEST_FACE, SMALLEST_SHARE * max(picture.shape))
         widths = 1.3 * min(picture.shape) * 2 ** (-np.arange(64) / SIZES_AN_OCTAVE)
         # The cascade's windows are a little wider or narrower than the faces in them.
@@ -69,10 +72,11 @@ class Finder:
             if not len(sizes) or (sizes[0] < BYSTANDER * largest and not bystanders):
                 break
             found += self._confirmed(picture, frontal_proposals(picture, sizes), bystanders)
-            if bystanders or not _clear(found):
+            is_first = sizes[0] == widths[0]
+            if bystanders or not _clear(found, CERTAIN if is_first else CLEAR):
                 proposals = frontal_proposals(picture, sizes, unshaded=True)
-                found += self._confirmed(picture, proposals, bystanders)
-            if profiles and sizes[0] == widths[0] and (bystanders or not _clear(found)):
+                found += self._confirmed(picture, proposals, bystanders, is_first)
+            if profiles and is_first and (bystanders or not _clear(found)):
                 found += self._profiles(picture, sizes[-1])
         distinct: list[Face] = []
         for face in sorted(found, key=lambda face: -face.evidence):
@@ -91,14 +95,18 @@ class Finder:
         """How well each frame fits a face, in the pose that fits best."""
         return np.asarray((edges_under(picture, frames) @ self.templates).max(axis=1))
 
-    def _confirmed(self, picture: Picture, proposals: list[Proposal], crowd: bool) -> list[Face]:
+    def _confirmed(
+        self, picture: Picture, proposals: list[Proposal], crowd: bool, persevere: bool = False
+    ) -> list[Face]:
         """The faces among the proposals. In a portrait the first usually settles the matter."""
         found, rest = self._weighed(picture, proposals[:1]), proposals[1:]
-        if _clear(found):
+        if _clear(found, CERTAIN):
             least = 0 if crowd else SECOND_SUPPORT
             rest = [p for p in rest if p.support >= least and not p.frame.overlaps(found[0].frame)]
         for start in range(0, len(rest), 32):
             found += self._weighed(picture, rest[start : start + 32])
+        if persevere and not _clear(found, CERTAIN):
+            found += self._weighed(picture, [p.moved(*m) for p in proposals[:3] for m in RESTARTS])
         return found
 
     def _weighed(self, picture: Picture, proposals: list[Proposal]) -> list[Face]:
@@ -109,15 +117,17 @@ class Finder:
             [(p.support, f.width) for p, f in zip(proposals, frames, strict=True)]
         ).T
         # A picture has many more small places than large ones at which to err.
-        shares = widths**2 / prod(picture.shape)
+        shares = np.minimum(widths**2 / prod(picture.shape), 0.3)
         evidence = self.likeness(picture, frames) + 0.5 * np.log(support) + 0.3 * np.log(shares)
+        # Where the picture's edge was repeated to fill a frame, some of the likeness is invented.
+        evidence -= [prod(f.box(picture.shape)[2:]) < 0.9 * f.width**2 for f in frames]
         # The last term takes the longest, and is seldom over 2.
-        hopeful = np.flatnonzero((evidence + 2 >= DOUBTFUL) & (widths >= 0.9 * SMALLEST_FACE))
+        hopeful = np.flatnonzero((evidence + 2 >= FAINT) & (widths >= 0.9 * SMALLEST_FACE))
         if len(hopeful):
             evidence[hopeful] += 0.5 * np.log(
                 support_in_place(picture, [frames[i] for i in hopeful])
             )
-        return [Face(frames[i], float(evidence[i])) for i in hopeful if evidence[i] >= DOUBTFUL]
+        return [Face(frames[i], float(evidence[i])) for i in hopeful if evidence[i] >= FAINT]
 
     def _profiles(self, picture: Picture, smallest: float) -> list[Face]:
         if not (frames := profile_proposals(picture, smallest)):
@@ -129,5 +139,5 @@ class Finder:
         ]
 
 
-def _clear(faces: list[Face]) -> list[Face]:
-    return [face for face in faces if face.evidence >= CLEAR]
+def _clear(faces: list[Face], least: float = CLEAR) -> list[Face]:
+    return [face for face in faces if face.evidence >= least]

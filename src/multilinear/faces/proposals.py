@@ -34,6 +34,9 @@ class Proposal:
     #: How many windows agree on it, where one that passes every stage counts 1.
     support: float
 
+    def moved(self, shift: complex, stretch: complex) -> "Proposal":
+        return Proposal(self.frame.moved(shift, stretch), self.support)
+
 
 def frontal_proposals(picture: Picture, widths: Array, unshaded: bool = False) -> list[Proposal]:
     """Faces of about those `widths`, turned by up to about 45 degrees. The likeliest is first."""

@@ -1,5 +1,6 @@
 """The step "calibrate": the score below which a probe is unknown, from enrolled images alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal
@@ -10,7 +11,7 @@ from multilinear.engine.arrays import Array
 from multilinear.engine.progress import quiet, stage
 from multilinear.engine.threads import run_all
 from multilinear.errors import MultilinearError
-from multilinear.recognition.conflicts import Conflict, Trials, conflicts_among, outliers
+from multilinear.recognition.conflicts import Conflict, Trials, conflicts_among
 from multilinear.recognition.match import Enrolled, Matcher, positions_in_class
 from multilinear.recognition.pipeline import Method, Strangers
 
@@ -84,8 +85,9 @@ def calibrate(
     if usable.n_classes >= (2 if method.strangers else FEWEST_PEOPLE):
         with stage("Calibrating"):
             trials = _held_out(method, usable, _people_folds(usable)).of_rows(rows)
-        suspects = trials.only(outliers(trials.scores, rough_bound(method, rate)))
-        conflicts = conflicts_among(suspects, enrolled.groups, enrolled.features.__getitem__)
+        conflicts = conflicts_in(
+            method, trials, enrolled.groups, enrolled.features.__getitem__, rate
+        )
         trials = trials.without(conflicts, enrolled.groups)
     people, strangers = enrolled.groups[trials.rows], trials.scores
     bound = stranger_bound(method, strangers, people, rate)
@@ -108,9 +110,16 @@ def calibrate(
     return found
 
 
-def rough_bound(method: Method, rate: float) -> float:
-    """The threshold for a gallery of one person, which is infinite without a prior."""
-    return stranger_bound(method, np.empty(0), np.empty(0, int), rate)
+def conflicts_in(
+    method: Method,
+    trials: Trials,
+    groups: Array,
+    features_of: Callable[[Array], Array],
+    rate: float,
+) -> list[Conflict]:
+    # That of a gallery of one person, which is infinite without a prior.
+    bound = stranger_bound(method, np.empty(0), np.empty(0, int), min(rate, 0.01))
+    return conflicts_among(trials, groups, features_of, bool(method.strangers), bound)
 
 
 def stranger_bound(method: Method, scores: Array, people: Array, rate: float) -> float:

@@ -13,8 +13,12 @@ import numpy as np
 
 from multilinear.engine.arrays import Array, spread
 
-#: A stranger's score is suspect from this many standard deviations above the median.
-FENCE = 3.5
+#: A stranger's score is suspect from this many standard deviations above the median. Somebody's
+#: only image has no others to differ from, and needs the second number.
+FENCE, LONE_FENCE = 2.5, 7.0
+#: A misfiled image's squared distance from the other person is at most this share of that from its
+#: own. The second is for aligned faces, among which all distances are more alike.
+NEARER, NEARER_ALIGNED = 0.5, 0.85
 #: A person is represented by this many images at most.
 MOST_IMAGES = 32
 
@@ -58,17 +62,17 @@ class Trials:
         return self.only(np.array([frozenset(pair) not in pairs for pair in tried], bool))
 
 
-def outliers(scores: Array, bound: float) -> Array:
-    """Whether each score is far above the others, or far above a `bound` that is known."""
-    median = np.median(scores)
-    deviation = 1.48 * np.median(np.abs(scores - median))
-    return np.asarray(scores > min(median + FENCE * deviation, 1.25 * bound))
-
-
 def conflicts_among(
-    suspects: Trials, groups: Array, features_of: Callable[[Array], Array]
+    trials: Trials,
+    groups: Array,
+    features_of: Callable[[Array], Array],
+    is_aligned: bool,
+    bound: float,
 ) -> list[Conflict]:
-    """The suspects that are closer to the other person's images than to any of their own."""
+    """The images that score suspiciously well as somebody else, and are far nearer to that person.
+
+    A score above `bound` is suspect whatever the others are, which helps where they are few.
+    """
 
     @cache
     def images_of(person: int) -> tuple[Array, Array]:
@@ -79,10 +83,18 @@ def conflicts_among(
         rows, features = images_of(person)
         return np.asarray(np.square(features[rows != row] - probe).sum(axis=1))
 
-    found = []
+    if not len(trials.rows):
+        return []
+    median, found = np.median(trials.scores), []
+    deviation = 1.48 * np.median(np.abs(trials.scores - median))
+    is_lone = np.bincount(groups)[groups[trials.rows]] == 1
+    fences = np.minimum(
+        median + np.where(is_lone, LONE_FENCE, FENCE) * deviation, np.where(is_lone, 2, 1) * bound
+    )
+    suspects = trials.only(trials.scores > fences)
     for row, closest in sorted(zip(suspects.rows.tolist(), suspects.closest.tolist(), strict=True)):
         probe = features_of(np.array([row]))
         own, other = distances(row, groups[row]), distances(row, groups[closest])
-        if np.median(other) < own.min(initial=np.inf):
+        if np.median(other) < (NEARER_ALIGNED if is_aligned else NEARER) * own.min(initial=np.inf):
             found.append(Conflict(row, closest))
     return found

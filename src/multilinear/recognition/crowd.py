@@ -11,20 +11,22 @@ import numpy as np
 
 from multilinear.engine.arrays import Array, spread
 from multilinear.engine.progress import quiet, stage, ticker
+from multilinear.engine.threads import run_map
 from multilinear.recognition.calibrate import (
-    ENOUGH_PEOPLE,
     Calibration,
-    rough_bound,
+    conflicts_in,
     stranger_bound,
 )
-from multilinear.recognition.conflicts import Conflict, Trials, conflicts_among, outliers
+from multilinear.recognition.conflicts import Trials
 from multilinear.recognition.match import Enrolled
 from multilinear.recognition.pipeline import Method
 from multilinear.recognition.roster import Roster
 from multilinear.recognition.whitened import Part, WhitenedMatcher
 
 #: A gallery of more people than this, and of more images, is a crowd.
-CROWD_PEOPLE, CROWD_IMAGES = 160, 600
+CROWD_PEOPLE, CROWD_IMAGES = 300, 600
+#: So many people, who are not teachers, stand in for strangers.
+STAND_INS = 100
 MOST_TEACHERS, MOST_TEACHING_IMAGES = 500, 2000
 #: The images of this many rows are described at a time, and as many at most stand in for strangers.
 BATCH = 512
@@ -38,9 +40,7 @@ def is_crowd(method: str, roster: Roster) -> bool:
 def chosen_teachers(groups: Array) -> Array:
     """The rows to learn from: some images of each of some people, leaving enough people out."""
     count = int(groups.max()) + 1
-    people = np.random.default_rng(0).permutation(count)[
-        : min(MOST_TEACHERS, count - ENOUGH_PEOPLE)
-    ]
+    people = np.random.default_rng(0).permutation(count)[: min(MOST_TEACHERS, count - STAND_INS)]
     rows = np.flatnonzero(np.isin(groups, people))
     return rows[spread(len(rows), MOST_TEACHING_IMAGES)]
 
@@ -87,11 +87,10 @@ class Crowd:
         """The threshold, and the conflicts among those who stand in and the rows `unchecked`."""
         groups, shared = self.roster.groups, self.roster.shared()
         others = np.setdiff1d(groups, groups[teachers])
-        rows = np.flatnonzero(np.isin(groups, others[spread(len(others), ENOUGH_PEOPLE)]) & ~shared)
+        rows = np.flatnonzero(np.isin(groups, others[spread(len(others), STAND_INS)]) & ~shared)
         trials = self._as_strangers(matcher, rows[spread(len(rows), BATCH)])
         trials = trials.only(~np.isin(groups[trials.closest], groups[shared]))
-        suspects = trials.only(outliers(trials.scores, rough_bound(self.steps, rate)))
-        conflicts = self._conflicts(suspects)
+        conflicts = conflicts_in(self.steps, trials, groups, self.features_of, rate)
         trials = trials.without(conflicts, groups)
         people = groups[trials.rows]
         threshold = stranger_bound(self.steps, trials.scores, people, rate)
@@ -99,22 +98,22 @@ class Crowd:
             return Calibration(None, rate, 0, "copies")
         with stage("Checking the labels"):
             rest = self._as_strangers(matcher, np.setdiff1d(unchecked, [c.row for c in conflicts]))
-        conflicts += self._conflicts(rest.only(rest.scores > 1.25 * threshold))
-        conflicts.sort(key=lambda conflict: conflict.row)
+        # Beside the ordinary scores of the trials, only those that would be accepted are suspect.
+        rest = Trials.joined([trials, rest.only(rest.scores > threshold)])
+        conflicts += conflicts_in(self.steps, rest, groups, self.features_of, rate)
+        conflicts = sorted(set(conflicts), key=lambda conflict: conflict.row)
         return Calibration(threshold, rate, len(np.unique(people)), None, tuple(conflicts))
 
-    def _conflicts(self, suspects: Trials) -> list[Conflict]:
-        return conflicts_among(suspects, self.roster.groups, self.features_of)
-
     def _as_strangers(self, matcher: WhitenedMatcher, chosen: Array) -> Trials:
-        """By the main cosines alone, which the penalty from the pixels could only lower."""
-        groups, parts = self.roster.groups, []
+        groups = self.roster.groups
         members = np.unique(groups, return_index=True)[1]
-        for rows in self._batches(chosen):
-            values = matcher.cosines(self.features_of(rows))
-            values[np.arange(len(rows)), groups[rows]] = -np.inf
-            parts.append(Trials(rows, values.max(axis=1), members[values.argmax(axis=1)]))
-        return Trials.joined(parts)
+
+        def tried(rows: Array) -> Trials:
+            values = matcher.values(self.features_of(rows), absent=groups[rows])[0]
+            return Trials(rows, values.max(axis=1), members[values.argmax(axis=1)])
+
+        batches = [chosen[start : start + 64] for start in range(0, len(chosen), 64)]
+        return Trials.joined(run_map(tried, batches))
 
     def _batches(self, rows: Array) -> Iterator[Array]:
         """About `BATCH` of `rows` at a time, with each person's together."""

@@ -13,6 +13,7 @@ from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
+from multilinear.faces.finder import LIKELY
 from multilinear.io.dataset import Dataset
 from multilinear.io.labels import class_indices
 from multilinear.recognition.calibrate import FEWEST_PEOPLE, check_rate
@@ -47,7 +48,8 @@ def intakes_for(data: Dataset, methods: Sequence[str], find: Find) -> dict[str, 
     if any(framing.is_scenes for framing in framings.values()):
         seen, blank = sightings(data), np.zeros((FACE_SIDE, FACE_SIDE), SINGLE)
         source = Source(np.stack([faces[0].pixels if faces else blank for faces in seen]))
-        has_face, is_fit = (np.array(list(map(test, seen))) for test in (bool, is_fit_to_enrol))
+        has_face = np.array([any(face.evidence >= LIKELY for face in faces) for faces in seen])
+        is_fit = np.array([is_fit_to_enrol(faces) for faces in seen])
         intakes = {
             n: Intake(f, source, has_face, is_fit) for n, f in framings.items() if f.is_scenes
         }

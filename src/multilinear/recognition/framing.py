@@ -11,20 +11,23 @@ from multilinear.engine.arrays import Array
 from multilinear.engine.progress import quiet, stage
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.faces import refine
-from multilinear.faces.finder import CLEAR, SMALLEST_FACE, Face
+from multilinear.faces.finder import CERTAIN, CLEAR, SMALLEST_FACE, Face
 from multilinear.faces.picture import Box, Frame, Picture
-from multilinear.faces.prior import finder
+from multilinear.faces.prior import finder, variation
 from multilinear.io.dataset import Dataset
 from multilinear.recognition.calibrate import FEW_PEOPLE
-from multilinear.recognition.describe import aligned_face_features
+from multilinear.recognition.describe import aligned_face_features, fine_texture
 from multilinear.recognition.pipeline import ALIGNED_FACES, FACE_SIDE, Method, method_named
 
 Find = Literal["auto", "face", "none"]
 
 #: The framing is judged from the first number of images or, if they leave a doubt, the second.
 SAMPLES = 8, 24
-#: Images show faces if this share has a clear one, or the second share has evidence of `CERTAIN`.
-MOSTLY, SOME, CERTAIN = 0.85, 0.25, 5.5
+#: Images show faces if this share has a clear one, or the second share a certain one.
+MOSTLY, SOME = 0.85, 0.25
+#: The least cosine with the prior's mean face. Photographs have about 0.975, and drawings, of which
+#: the prior knows nothing, about 0.94.
+LIFELIKE = 0.958
 #: In a crop, the face's frame covers more than this share of the picture.
 CROP = 0.53
 #: Beside other faces, the one to enrol must be this many times as wide.
@@ -96,6 +99,8 @@ def framing_of(data: Dataset, find: Find, method: str) -> Framing:
         return Framing("scenes")
     if len({shape for _, shape in seen}) > 1 and not data.options.get("size"):
         return Framing("scenes")
+    if certain < SOME:
+        return Framing("pictures")
     places = [np.array([f.centre.real, f.centre.imag, f.width]) / shape[1] for f, shape in found]
     return Framing("crops", tuple(np.median(places, axis=0).tolist()))
 
@@ -133,8 +138,11 @@ def _main_face(pixels: Array) -> tuple[Face | None, tuple[int, ...]]:
     if min(pixels.shape[:2]) < SMALLEST_FACE or not np.isfinite(pixels).all():
         return None, pixels.shape[:2]
     # Profiles are left out, so that having OpenCV does not change the decision.
-    faces = finder().faces(Picture.in_grey(pixels), profiles=False)
-    return faces[0] if faces else None, pixels.shape[:2]
+    for face in finder().faces(picture := Picture.in_grey(pixels), profiles=False)[:1]:
+        texture, mean = fine_texture(picture.cut(face.features, FACE_SIDE)[None]), variation().mean
+        if texture @ mean >= LIFELIKE * np.linalg.norm(mean):
+            return face, picture.shape
+    return None, picture.shape
 
 
 def _features_of_crops(typical: tuple[float, float, float], crops: Array) -> Array:

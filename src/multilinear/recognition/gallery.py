@@ -12,6 +12,7 @@ from multilinear.engine.arrays import SINGLE, Array, Shape, spread
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.faces import refine
+from multilinear.faces.finder import LIKELY
 from multilinear.io.dataset import Dataset
 from multilinear.recognition.calibrate import Calibration
 from multilinear.recognition.framing import Find, Framing, Sighting, sightings
@@ -79,12 +80,9 @@ class Gallery(Generic[SomeMatcher]):
         if not self.framing.is_scenes:
             return self._compared(data.samples)
         seen = self._sightings(data)
-        # An enrolled face goes last, so that there is a row even if no face was found.
-        faces = [*(face.pixels for faces in seen for face in faces), self.roster.samples[0]]
-        rows = self._compared(Source(np.stack(faces)))
-        features = np.full((len(seen), rows.shape[1]), np.nan, rows.dtype)
-        features[[bool(faces) for faces in seen]] = rows[:-1]
-        return features
+        is_found = [found[0].box is not None for found in self._in_scenes(seen, None)]
+        faces = [faces[0].pixels if faces else self.roster.samples[0] for faces in seen]
+        return np.where(np.c_[is_found], self._compared(Source(np.stack(faces))), np.nan)
 
     def _sightings(self, data: Dataset) -> list[list[Sighting]]:
         return [faces[:1] for faces in sightings(data, self._face_subspace)]
@@ -100,11 +98,17 @@ class Gallery(Generic[SomeMatcher]):
         cuts = [face.pixels for faces in seen for face in faces]
         found = iter(self._matches(Source(np.stack(cuts)), threshold) if cuts else ())
         least = self.calibration.threshold if threshold is None else threshold
-        return [
-            [replace(next(found), box=face.box) for face in faces]
-            or [Match(None, -np.inf, [], threshold=least, reason=NO_FACE)]
-            for faces in seen
-        ]
+        answers = []
+        for faces in seen:
+            pairs = zip(faces, found, strict=False)
+            sure = [replace(m, box=face.box) for face, m in pairs if self._is_face(face, m)]
+            answers.append(sure or [Match(None, -np.inf, [], threshold=least, reason=NO_FACE)])
+        return answers
+
+    def _is_face(self, face: Sighting, match: Match) -> bool:
+        """A faint one counts only if it is recognised. Clutter scores well below any stranger."""
+        least = self.calibration.threshold if self.method == "auto" else None
+        return face.evidence >= LIKELY or (least is not None and match.score >= least)
 
     def _described(self, source: Source) -> Iterator[tuple[Array, Array]]:
         """The prepared samples and their features, a batch at a time."""

@@ -18,7 +18,6 @@ from multilinear.engine.moments import weighted, within_classes
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import ROUGH, Keep, leading
 from multilinear.engine.survey import class_means, survey
-from multilinear.engine.threads import run_map
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import require_consistent
 from multilinear.recognition.describe import face_feature_widths
@@ -120,11 +119,6 @@ class WhitenedMatcher(Matcher):
     def compared(self, features: Array) -> Array:
         return self.main.whitened(features[:, : len(self.main.mean)])
 
-    def cosines(self, features: Array) -> Array:
-        """(probes, classes): the scores without their penalty."""
-        parts = np.array_split(features[:, : len(self.main.mean)], -(-len(features) // 128))
-        return np.vstack(run_map(lambda part: self.main.cosines(part)[0], parts))
-
     def for_people(self, features: Array, groups: Array) -> "WhitenedMatcher":
         """A matcher of other people, under the whitening that this one has learnt."""
         width, pixels, lighting = len(self.main.mean), None, None
@@ -162,17 +156,29 @@ class WhitenedMatcher(Matcher):
         return WhitenedMatcher(main, groups, coordinates, pixels, lighting)
 
     def scores(self, features: Array) -> Scores:
-        width = len(self.main.mean)
-        values, along = self.main.cosines(features[:, :width])
-        if self.pixels is not None and self.lighting is not None:
-            rows, quantiles = np.split(features[:, width:], [len(self.pixels.mean)], axis=1)
-            gaps = np.array([np.abs(self.lighting - q).mean(axis=1).min() for q in quantiles])
-            weights = PIXEL_WEIGHT * np.exp(-np.square(gaps / LIGHTING_TOLERANCE))
-            # Only as a penalty: strangers often look alike in so coarse a feature.
-            cosines = self.pixels.cosines(rows)[0]
-            values = values + weights[:, None] * (cosines - cosines.max(axis=1, keepdims=True))
+        values, along = self.values(features)
         closeness = 2 * along @ self.coordinates.T - np.vecdot(self.coordinates, self.coordinates)
         return Scores(values, best_per_class(closeness, self.groups).sources)
+
+    def values(self, features: Array, absent: Array | None = None) -> tuple[Array, Array]:
+        """The scores and the coordinates. Each probe may have one class that is `absent` for it."""
+        width, probes = len(self.main.mean), np.arange(len(features))
+        values, along = self.main.cosines(features[:, :width])
+        if absent is not None:
+            values[probes, absent] = -np.inf
+        if self.pixels is not None and self.lighting is not None:
+            rows, quantiles = np.split(features[:, width:], [len(self.pixels.mean)], axis=1)
+            gaps = np.zeros((len(probes), len(self.groups)), quantiles.dtype)
+            for ours, theirs in zip(quantiles.T, self.lighting.T.copy(), strict=True):
+                gaps += np.abs(ours[:, None] - theirs)
+            cosines = self.pixels.cosines(rows)[0]
+            if absent is not None:
+                gaps[absent[:, None] == self.groups], cosines[probes, absent] = np.inf, -1
+            gaps = gaps.min(axis=1) / quantiles.shape[1]
+            weights = PIXEL_WEIGHT * np.exp(-np.square(gaps / LIGHTING_TOLERANCE))
+            # Only as a penalty: strangers often look alike in so coarse a feature.
+            values = values + weights[:, None] * (cosines - cosines.max(axis=1, keepdims=True))
+        return values, along
 
 
 #: A matcher, some of its rows, and the rows that they become.
