@@ -1,8 +1,8 @@
-"""Recognition accuracy beside OpenCV's three recognisers. Needs MULTILINEAR_DATA."""
+"""Recognition accuracy beside OpenCV's three recognisers and dlib's network. Needs MULTILINEAR_DATA."""
 
 import os
 import warnings
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.svm import SVC
 
 import multilinear as ml
-from benchmarks import splits
+from benchmarks import network, splits
 
 OURS = ("auto", "fisherfaces", "eigenfaces", "csa", "tensorfaces")
 OPENCV = {
@@ -21,18 +21,29 @@ OPENCV = {
 }
 
 
+@cache
+def _embedding(pixels, shape):
+    return network.embedding(np.frombuffer(pixels, np.uint8).reshape(shape).copy())
+
+
+def embeddings(images):
+    return np.stack([_embedding(image.tobytes(), image.shape) for image in images])
+
+
 def top_matches(x, y, train):
     """Per method, whether each test image's best match is right, and its score."""
     y = np.unique(y, return_inverse=True)[1]
     for name in OURS:
         matches = ml.Recognizer(name).fit(x[train], y[train]).identify(x[~train])
-        guesses = [match.candidates[0]["label"] for match in matches]
+        guesses = [match.candidates[0]["label"] if match.candidates else -1 for match in matches]
         yield guesses == y[~train], np.array([match.score for match in matches])
     for create in OPENCV.values():
         peer = create()
         peer.train(list(x[train]), y[train].astype(np.int32))
         guesses, distances = np.array([peer.predict(image) for image in x[~train]]).T
         yield guesses == y[~train], -distances
+    guesses, scores = network.nearest(embeddings(x[train]), y[train], embeddings(x[~train]))
+    yield guesses == y[~train], scores
 
 
 def row(*cells):
@@ -46,8 +57,8 @@ def header(*cells):
 
 
 def main():
-    warnings.simplefilter("ignore", ml.CalibrationWarning)
-    header("Enrolled", *OURS, *OPENCV, "Target")
+    warnings.simplefilter("ignore", UserWarning)
+    header("Enrolled", *OURS, *OPENCV, "dlib", "Target")
     for name, (split, target) in splits.CLOSED.items():
         row(name, *(right.mean() for right, _ in top_matches(*split())), str(target or ""))
     x, y, _ = splits.orl()
@@ -60,10 +71,12 @@ def main():
     )
     row("orl, odd people: named at 1% false accepts", *named, "88")
 
-    header("Strangers accepted / known named", *OURS)
+    header("Strangers accepted / known named", *OURS, "auto on dlib's embeddings")
     for name, (load, _) in splits.OPEN.items():
-        rates = (100 * splits.open_set_rates(*load(), partial(ml.Recognizer, m)) for m in OURS)
-        row(name, *(f"{accepted:.1f} / {named:.0f}" for accepted, named in rates))
+        x, y, names = load()
+        rates = [splits.open_set_rates(x, y, names, partial(ml.Recognizer, m)) for m in OURS]
+        rates.append(splits.open_set_rates(embeddings(x), y, names, ml.Recognizer))
+        row(name, *(f"{100 * accepted:.1f} / {100 * named:.0f}" for accepted, named in rates))
 
     with h5py.File(Path(os.environ["MULTILINEAR_DATA"], "usps.h5")) as file:
         (x, y), (probes, truth) = (

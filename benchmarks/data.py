@@ -68,6 +68,7 @@ def classes(x, count=20, strength=4):
 DATA = {
     "orl": lambda: research("orl"),
     "yaleb": lambda: research("yaleb", exclude="*Ambient*"),
+    "yale-vga": lambda: research("yale", size=(640, 480), exclude="*.normal"),
     "fei-280": lambda: fei_like(280),
     "fei-1400": lambda: fei_like(1400),
     "colour": lambda: ml.make_faces(people=40, size=(240, 320), colour=True).images,

@@ -42,6 +42,27 @@ def identify_case(data, count=None):
     return Case(name, data, {OURS: ours, "OpenCV LBPH": theirs}, share_wrong)
 
 
+def portrait_case():
+    """Thirty portraits, one call each, with the finding of their faces."""
+
+    def ours(x):
+        identify = ml.Recognizer().fit(*halves(x)[:2]).identify
+        return lambda: [identify(image[None]) for image in halves(x)[2][::2][:30]]
+
+    def theirs(x):
+        from benchmarks.network import embedding, nearest
+
+        images, people, probes, _ = halves(x)
+        known = np.stack([embedding(image) for image in images])
+        return lambda: [
+            nearest(known, people, embedding(image)[None]) for image in probes[::2][:30]
+        ]
+
+    return Case(
+        "Recognizer.identify 30 of yale-vga", "yale-vga", {OURS: ours, "dlib": theirs}, target=3
+    )
+
+
 def enrolling_cases(data):
     """LBPH has no threshold to calibrate, and nothing to refit when a person is added."""
 
@@ -109,6 +130,7 @@ CASES = [
     identify_case("orl"),
     identify_case("orl", count=1),
     identify_case("wide-classes"),
+    portrait_case(),
     *enrolling_cases("small-classes"),
     *enrolling_cases("wide-classes"),
     Case(

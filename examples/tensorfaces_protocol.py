@@ -23,7 +23,8 @@ for name, model in {
     "TensorFaces, fixed": ml.TensorFaces(tolerance=0.475),
     "TensorFaces, fixed and stricter": ml.TensorFaces(tolerance=0.35),
     "TensorFaces, calibrated": ml.Recognizer("tensorfaces"),
-    "auto, calibrated": ml.Recognizer(),
+    # The prior for small galleries was learnt from these very people, so it must stay out.
+    "auto, calibrated": ml.Recognizer(find="none"),
 }.items():
     model.fit(x[enrolled], y[enrolled])
     said = np.array([match.label or "" for match in model.identify(x)])

@@ -137,7 +137,8 @@ def stranger_bound(method: Method, scores: Array, people: Array, rate: float) ->
 
 def _people_folds(enrolled: Enrolled) -> list[Array]:
     count = enrolled.n_classes
-    folds = np.array_split(np.random.default_rng(0).permutation(count), min(count, FOLDS))
+    most = FOLDS if count <= ENOUGH_PEOPLE else FOLDS // 2
+    folds = np.array_split(np.random.default_rng(0).permutation(count), min(count, most))
     if len(enrolled.groups) > LARGE_GALLERY:
         folds = folds[: -(-ENOUGH_PEOPLE // len(folds[0]))]
     return [np.isin(enrolled.groups, fold) for fold in folds]

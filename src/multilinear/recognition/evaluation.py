@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from multilinear.faces.finder import LIKELY
 from multilinear.io.dataset import Dataset
 from multilinear.io.labels import class_indices
 from multilinear.recognition.calibrate import FEWEST_PEOPLE, check_rate
-from multilinear.recognition.crowd import Crowd, chosen_teachers, is_crowd
+from multilinear.recognition.crowd import BATCH, CROWD_PEOPLE, Crowd, chosen_teachers, is_crowd
 from multilinear.recognition.enrolment import fit_gallery, roster_for
 from multilinear.recognition.framing import Find, Framing, framing_of, is_fit_to_enrol, sightings
 from multilinear.recognition.match import Matcher
@@ -40,6 +41,11 @@ class Intake:
     #: Whether each sample can be matched, and whether it can be enrolled.
     has_face: Array
     is_fit: Array
+
+
+def default_methods(people: int) -> list[str]:
+    """TensorFaces costs the cube of the number of people, so a crowd omits it."""
+    return [name for name in FACE_METHODS if name != "tensorfaces" or people <= CROWD_PEOPLE]
 
 
 def intakes_for(data: Dataset, methods: Sequence[str], find: Find) -> dict[str, Intake]:
@@ -94,11 +100,19 @@ class _Trial:
     roster: Roster
     _described: dict[bool, Array] = field(default_factory=dict)
 
-    def features(self, steps: Method) -> Array:
+    def features(self, steps: Method, rows: Array) -> Array:
+        samples = self.roster.samples
+        if steps.features is None or samples.ndim == 2:
+            return steps.describe(samples[rows])
         # Crops are described in one of two ways, by the number of people who are enrolled.
         if (as_faces := bool(steps.strangers)) not in self._described:
-            self._described[as_faces] = steps.describe(self.roster.samples)
-        return self._described[as_faces]
+            # Half precision keeps a crowd within the budget, and moves its scores by about 1e-4.
+            dtype = np.float16 if len(samples) > 2 * PROBES_AT_ONCE else SINGLE
+            described = np.empty((len(samples), steps.describe(samples[:1]).size), dtype)
+            for start in range(0, len(samples), BATCH):
+                described[start : start + BATCH] = steps.describe(samples[start : start + BATCH])
+            self._described[as_faces] = described
+        return self._described[as_faces][rows].astype(SINGLE, copy=False)
 
     def closed_set(self, masks: list[Array]) -> list[Array]:
         groups, rounds, tick = self.roster.groups, [], ticker(len(masks))
@@ -109,7 +123,7 @@ class _Trial:
             present, first_of_class = np.unique(groups[training], return_index=True)
             steps = self.intake.framing.steps(self.name, len(present))
             with quiet():
-                scores = self._matcher(steps, training).match(self.features(steps)[probes])
+                scores = self._matcher(steps, training).match(self.features(steps, probes))
             best, found = scores.values.argmax(axis=1), self.intake.has_face[probes]
             rows = scores.sources[np.arange(len(probes)), best]
             matched = training[np.where(rows >= 0, rows, first_of_class[best])]
@@ -123,10 +137,10 @@ class _Trial:
         return [np.concatenate(column) for column in zip(*rounds, strict=True)]
 
     def _matcher(self, steps: Method, rows: Array) -> Matcher:
-        features, roster = self.features(steps), self.roster.only(rows)
+        roster = self.roster.only(rows)
         if not is_crowd(self.name, roster):
-            return steps.fit(roster.enrolled(features[rows]))
-        crowd = Crowd(steps, roster, lambda some: features[rows[some]])
+            return steps.fit(roster.enrolled(self.features(steps, rows)))
+        crowd = Crowd(steps, roster, lambda some: self.features(steps, rows[some]))
         return crowd.fitted(chosen_teachers(roster.groups))
 
     def open_set(self, masks: list[Array], pictures: Array, rate: float) -> OpenSet | None:
@@ -154,14 +168,14 @@ class _Trial:
         roster, framing = self.roster, self.intake.framing
         answers: list[tuple[Array, ...]] = []
         present = np.unique(roster.groups[rows])
-        features = self.features(framing.steps(self.name, len(present)))
+        features = partial(self.features, framing.steps(self.name, len(present)))
         with quiet():
             enrolled = roster.only(rows)
             gallery = fit_gallery(
-                self.name, (), enrolled, rate, framing, lambda r: features[rows[r]]
+                self.name, (), enrolled, rate, framing, lambda r: features(rows[r])
             )
-            for batch in np.array_split(probes, -(-len(probes) // PROBES_AT_ONCE) or 1):
-                scores, found = gallery.matcher.match(features[batch]), self.intake.has_face[batch]
+            for batch in np.array_split(probes, -(-len(probes) // BATCH) or 1):
+                scores, found = gallery.matcher.match(features(batch)), self.intake.has_face[batch]
                 right = present[scores.values.argmax(axis=1)] == roster.groups[batch]
                 accepted = np.array(
                     [not why for why in gallery.refusals(scores, roster.samples[batch])]

@@ -11,7 +11,12 @@ from multilinear.engine.sources.source import Source
 from multilinear.engine.threads import own_cores
 from multilinear.io.atomic import new_folder
 from multilinear.io.dataset import Conditions, Device, Memory, PathLike, Samples, as_dataset
-from multilinear.recognition.evaluation import FACE_METHODS, Intake, evaluate_methods, intakes_for
+from multilinear.recognition.evaluation import (
+    Intake,
+    default_methods,
+    evaluate_methods,
+    intakes_for,
+)
 from multilinear.recognition.framing import Find
 from multilinear.recognition.results import Evaluation, Result, Split
 
@@ -24,7 +29,7 @@ def evaluate(
     y: ArrayLike | None = None,
     *,
     out: PathLike | None = None,
-    methods: str | Sequence[str] = FACE_METHODS,
+    methods: str | Sequence[str] | None = None,
     split: Split = "cv",
     folds: int = 5,
     train: int = 5,
@@ -42,7 +47,9 @@ def evaluate(
         As for `Recognizer.fit`.
     out : str or path, optional
         A folder for the match-rank and open-set curves, and each wrong match beside its probe.
-    methods : str or sequence of str
+    methods : str or sequence of str, optional
+        By default all but "subspace", and above 300 people also without "tensorfaces", whose time
+        grows as the cube of that number.
     split : {"cv", "first", "loo"}, default "cv"
         Cross-validation over `folds`; each person's first `train` images; or leave-one-out.
     false_accept_rate : float, default 0.01
@@ -52,6 +59,8 @@ def evaluate(
     """
     data = as_dataset(X, y, conditions, memory=memory, device=device)
     folder = None if out is None else data.keep_out(out)
+    if methods is None:
+        methods = default_methods(len(np.unique(data.labels())))
     intakes = intakes_for(data, [methods] if isinstance(methods, str) else methods, find)
     evaluation = evaluate_methods(
         intakes,
