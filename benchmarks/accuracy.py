@@ -1,4 +1,4 @@
-"""Recognition accuracy beside OpenCV's three recognisers and dlib's network. Needs MULTILINEAR_DATA."""
+"""Recognition accuracy beside OpenCV's recognisers and dlib's network. Needs MULTILINEAR_DATA."""
 
 import os
 import warnings

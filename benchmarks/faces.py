@@ -61,7 +61,9 @@ def small_galleries(x, y, boxes, seeds):
             )
             found.append(rates(recognizer, forms[kind][~train], y[~train], y[train]))
         first, named, strangers = np.mean(found, axis=0)
-        row(f"{people} × {each}", kind, first, named, target, strangers, np.max(found, axis=0)[2])
+        row(
+            f"{people} with {each}", kind, first, named, target, strangers, np.max(found, axis=0)[2]
+        )
 
 
 def tampered(x, y, boxes, seeds):

@@ -25,7 +25,8 @@ SECTIONS = {
     "Decomposing": "truncated_svd hosvd tucker Tucker unfold fold mode_product",
     "Compressing": "compress Compressed decompress",
     "Recognising": f"{estimators('recognition')} Match enroll forget identify evaluate Evaluation",
-    "Errors": "MultilinearError UnreadableImageError FileFormatError CalibrationWarning EnrolmentWarning",
+    "Errors": "MultilinearError UnreadableImageError FileFormatError CalibrationWarning "
+    "EnrolmentWarning",
 }
 #: Members that only the package itself needs.
 INTERNAL = {"by_form", "class_labels", "files", "find_samples", "includes", "model_"}

@@ -276,7 +276,8 @@ def test_an_array_whose_samples_are_larger_than_a_chunk(command, rng):
     assert np.array_equal(np.load("one.npy"), np.load("all.npy")[1])
     x[2, 5, 7] = np.nan
     np.save("x.npy", x)
-    assert "(2, 5, 7)" in command.error("compress", "x.npy", "-o", "y")
+    command.json("compress", "x.npy", "-o", "y")
+    assert np.argwhere(np.isnan(ml.decompress("y"))).tolist() == [[2, 5, 7]]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")

@@ -62,17 +62,21 @@ def test_labels_and_conditions_are_refused(wrap):
             call()
 
 
-def test_functions_refuse(wrap, tmp_path):
+def test_functions_refuse(wrap):
     for call in (
         lambda: ml.hosvd(wrap(HOLED)),
         lambda: ml.truncated_svd(wrap(HOLED[:, 0])),
-        lambda: ml.compress(wrap(HOLED), tmp_path / "a.mlz"),
         lambda: ml.mode_product(wrap(HOLED), np.eye(6), 1),
         lambda: ml.mode_product(X, wrap(HOLED[:, :, 0]), 1),
         lambda: ml.unfold(da.from_array(HOLED), 0),
     ):
         with refused():
             call()
+
+
+def test_an_archive_keeps_it(wrap, tmp_path):
+    ml.compress(wrap(HOLED), tmp_path / "a.mlz", abs_error=0)
+    assert np.array_equal(ml.decompress(tmp_path / "a.mlz").filled(-1), HOLED.filled(-1))
 
 
 def test_unfold_fold_and_tucker_keep_it(wrap):

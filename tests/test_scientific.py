@@ -78,7 +78,7 @@ def completed():
 def test_tucker_takes_the_holes_and_the_others_name_it(kind, completed):
     source = SOURCES[kind]()
     np.testing.assert_allclose(ml.tucker(source, 2).to_array(), completed, atol=0.02)
-    for job in (ml.CSA().fit, ml.PCA(2).fit, ml.hosvd, lambda x: ml.compress(x, "a.mlz")):
+    for job in (ml.CSA().fit, ml.PCA(2).fit, ml.hosvd):
         with pytest.raises(ml.MultilinearError, match="tucker"):
             job(source)
 
@@ -132,15 +132,6 @@ def test_a_floating_point_fill_value_in_zarr(version):
 def test_a_truncated_classic_file_is_refused(command):
     Path("v3.nc").write_bytes(Path(save_packed("v3.nc")).read_bytes()[:-8])
     assert "truncated" in command.error("decompose", "v3.nc", "-o", "m")
-
-
-def test_an_archive_admits_what_it_leaves_out():
-    field = xr.DataArray(CODES, name="t")
-    field.to_netcdf("a.nc")
-    nibabel.save(volume := nibabel.Nifti1Image(CODES, np.eye(4)), "a.nii")
-    for source in (field, volume, "a.nc", "a.nii"):
-        assert ml.compress(source, "a.mlz", rmse=0.001).dropped == ["attributes"]
-        np.testing.assert_allclose(ml.decompress("a.mlz"), CODES, atol=0.01)
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])

@@ -21,6 +21,12 @@ def compress_options(parser: argparse.ArgumentParser) -> None:
     target.add_argument(
         "--max-error", type=float, metavar="E", help="the most error, relative and not pointwise"
     )
+    target.add_argument(
+        "--abs-error",
+        type=float,
+        metavar="E",
+        help="the most error of any element; 0 loses nothing",
+    )
     target.add_argument("--ratio", type=float, metavar="R", help="raw bytes over the archive's")
     target.add_argument(
         "--ranks",
@@ -35,7 +41,7 @@ def compress(arguments: argparse.Namespace) -> Report:
     """Compress images or an array to one archive. It is lossy; the default is 40 dB."""
     options.check_output(arguments)
     source = options.source(arguments)
-    target = options.given(arguments, "psnr", "rmse", "max_error", "ratio", "ranks")
+    target = options.given(arguments, "psnr", "rmse", "max_error", "abs_error", "ratio", "ranks")
     report = ml.compress(source, arguments.output, **target)
     passed_over = None if source.images is None else len(source.images.passed_over)
     named = report.left_out
@@ -53,7 +59,9 @@ def decompress_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "archive", type=Path, metavar="ARCHIVE", help="a file that 'compress' wrote"
     )
-    options.add_output(parser, "DIR|ARRAY.npy", "a folder for images, or a .npy or .npz file")
+    options.add_output(
+        parser, "DIR|ARRAY.npy", "a folder for images, or a .npy, .npz, .nc, .nii(.gz) or .tif file"
+    )
     parser.add_argument(
         "--only", metavar="NAME", help="one image's name, or an index or run such as 3 or 3:7"
     )
@@ -62,7 +70,8 @@ def decompress_options(parser: argparse.ArgumentParser) -> None:
 
 def decompress(arguments: argparse.Namespace) -> Report:
     """Restore an archive's images or array."""
-    from multilinear.codec.unpacking import is_array_output, labels_path
+    from multilinear.codec.native_files import is_array_output
+    from multilinear.codec.unpacking import labels_path
     from multilinear.io.atomic import protecting
 
     output = arguments.output

@@ -21,8 +21,9 @@ import numpy as np
 from multilinear.codec import layers
 from multilinear.codec.layers import Layer, Layout
 from multilinear.codec.originals import Originals
+from multilinear.codec.patch import Patch
 from multilinear.codec.waves.encoder import WAVES
-from multilinear.engine.arrays import Array, Shape, Tile
+from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile
 from multilinear.engine.memory import require_memory
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.arrays.numpy_files import BEST_RATIO
@@ -104,16 +105,30 @@ class ChunkEntry:
     #: The samples that `layout` is for, if not all, and the layers that follow its stream.
     samples: tuple[int, ...] | None = None
     more_layers: tuple[Layer, ...] = ()
+    #: Its streams follow the layers'.
+    patch: Patch | None = None
 
     @classmethod
-    def of(cls, tile: Tile, shape: Shape, content: bytes, first: Layer, *rest: Layer) -> Self:
+    def of(
+        cls, tile: Tile, shape: Shape, content: bytes, stack: list[Layer], patch: Patch | None
+    ) -> Self:
         box = tuple(cut.indices(length)[:2] for cut, length in zip(tile, shape, strict=True))
-        return cls(box, first.layout, len(content), digest_of(content), first.samples, rest)
+        first, *rest = stack
+        return cls(
+            box, first.layout, len(content), digest_of(content), first.samples, tuple(rest), patch
+        )
+
+    @property
+    def layers_size(self) -> int:
+        return self.size - sum(self.patch.sizes if self.patch else ())
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        size = self.size - sum(layer.size for layer in self.more_layers)
+        size = self.layers_size - sum(layer.size for layer in self.more_layers)
         return (Layer(self.samples, self.layout, size), *self.more_layers)
+
+    def layers_dtype(self, dtype: str) -> DType:
+        return DOUBLE if self.patch and self.patch.step is not None else np.dtype(dtype)
 
     @property
     def tile(self) -> Tile:
@@ -138,6 +153,9 @@ class Part:
     #: The number of each image's attachment, by its position; most have none.
     alphas: dict[int, int] = field(default_factory=dict)
     profiles: dict[int, int] = field(default_factory=dict)
+    #: For an array, the numbers of the attachments with its mask, as bits, and with its metadata.
+    mask: int | None = None
+    metadata: int | None = None
 
     @property
     def n_samples(self) -> int:
@@ -188,7 +206,7 @@ class Part:
         )
 
     def _has_valid_layers(self, entry: ChunkEntry, count: int) -> bool:
-        stack, dtype = entry.layers, np.dtype(self.dtype)
+        stack, dtype = entry.layers, entry.layers_dtype(self.dtype)
         chosen = [layer.samples for layer in stack if layer.samples is not None]
         return (
             all(layer.samples is not None for layer in entry.more_layers)
@@ -196,6 +214,7 @@ class Part:
             and sum(map(len, chosen)) <= layers.MOST_DEPTH * count
             and (entry.samples is None or len(set().union(*chosen)) == count)
             and all(layer.size >= 0 for layer in stack)
+            and (entry.patch is None or entry.patch.is_valid())
             and all(x.layout.is_valid(x.shape(entry.shape, self.leading), dtype) for x in stack)
         )
 
@@ -212,7 +231,17 @@ class Part:
         shape = self.sample_shape
         is_picture = len(shape) > 1 and (shape[2:], self.dtype) in _TRANSPARENT
         alphas_fit = are_bytes(self.alphas, lambda s: is_picture and s == shape[:2])
-        return alphas_fit and are_bytes(self.profiles, lambda s: len(s) == 1)
+        mask, metadata = (
+            attachments.get(-1 if n is None else n) for n in (self.mask, self.metadata)
+        )
+        bits = ("|u1", (-(-prod(self.shape) // 8),))
+        return (
+            alphas_fit
+            and are_bytes(self.profiles, lambda s: len(s) == 1)
+            and (self.mask is None or (mask is not None and (mask.dtype, mask.shape) == bits))
+            and (self.mask is None or self.names is None)
+            and (self.metadata is None or metadata is not None)
+        )
 
 
 @dataclass(frozen=True)
@@ -226,6 +255,8 @@ class Errors:
     worst_psnr: float | None
     #: What the PSNR refers to, if that is the same for every image.
     peak: float | None = None
+    #: The bound on every element, if there is one.
+    abs_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -296,7 +327,8 @@ class Archive:
     """An open archive whose index has been verified. Each chunk is verified as it is read."""
 
     def __init__(self, path: str | os.PathLike[str], file: BinaryIO) -> None:
-        self.path, self._file, self.size = path, file, os.fstat(file.fileno()).st_size
+        self.path, self._file, self.size = path, file, file.seek(0, os.SEEK_END)
+        file.seek(0)
         self.version, self.index = self._read_index()
         stored = self.index.stored
         starts = accumulate((entry.size for entry in stored), initial=_HEADER.size)
@@ -373,7 +405,10 @@ class Archive:
     def decode(self, part: Part, entry: ChunkEntry) -> Array:
         content, dtype = self._content(entry), np.dtype(part.dtype)
         try:
-            return layers.decode(content, entry.layers, entry.shape, part.leading, dtype)
+            stack, coded_as = entry.layers, entry.layers_dtype(part.dtype)
+            block = layers.decode(content, stack, entry.shape, part.leading, coded_as)
+            patch = entry.patch
+            return patch.applied(content[entry.layers_size :], block, dtype) if patch else block
         # The range decoder asserts on bits that no encoder wrote.
         except (ValueError, AssertionError) as error:
             raise self._damaged(f"a chunk cannot be decoded ({error})") from error
@@ -400,6 +435,8 @@ def summary_of(index: Index, size: int) -> dict[str, Any]:
         "transparency": any(part.alphas for part in parts),
         "colour profiles": any(part.profiles for part in parts),
         "labels": index.labels is not None,
+        "mask": any(part.mask is not None for part in parts),
+        "metadata": any(part.metadata is not None for part in parts),
     }
     return {
         "n_samples": sum(part.n_samples for part in parts),
@@ -412,6 +449,7 @@ def summary_of(index: Index, size: int) -> dict[str, Any]:
         "lossy": errors.rmse > 0 or (None if index.dropped is None else bool(index.dropped)),
         "dropped": None if index.dropped is None else list(index.dropped),
         "kept": [kind for kind, is_kept in kept.items() if is_kept],
+        "abs_error": errors.abs_error,
         "rmse": errors.rmse,
         "psnr": np.inf if errors.psnr is None else errors.psnr,
         "peak": errors.peak,

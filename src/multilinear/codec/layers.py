@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from multilinear.codec.gaps import observed
 from multilinear.engine.arrays import Array, DType, Shape
 
 #: No sample's squared error may be more than 6 dB over the target's.
@@ -47,7 +48,10 @@ class Coded:
 
 @dataclass(frozen=True)
 class Codec:
-    """Each encoder takes a block, how many of its axes count samples, and then its target."""
+    """Each encoder takes a block, how many of its axes count samples, and then its target.
+
+    The block may be a masked array, whose masked entries count for nothing in the errors.
+    """
 
     layout: type[Layout]
     #: A root mean square error, and any base that the layer adds to.
@@ -83,7 +87,7 @@ def refined(codec: Codec, block: Array, leading: int, first: Coded, rmse: float)
     samples, coded, base = np.arange(first.errors.size), first, None
     limit = FLOOR * min(rmse, 1e100) ** 2
     yield samples, first
-    while len(poor := np.flatnonzero(coded.errors > limit * block.size / len(samples))):
+    while len(poor := np.flatnonzero(coded.errors > limit * observed(block, leading))):
         base = _picked(coded.restore(block.shape, block.dtype, base), poor, leading)
         block, samples = _picked(block, poor, leading), samples[poor]
         coded = codec.within_error(block, leading, (AIM * limit) ** 0.5, base)

@@ -1,11 +1,14 @@
 """Write an archive that meets a target."""
 
+import io
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from math import inf, log10, prod, sqrt
 from numbers import Real
+from operator import add
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,24 +16,34 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.codec import container, layers
-from multilinear.codec.container import ChunkEntry, Errors, Index, Part, summary_of
+from multilinear.codec.container import Attacher, ChunkEntry, Errors, Index, Part, summary_of
+from multilinear.codec.gaps import IN_CACHE, squared_errors
+from multilinear.codec.holes import filled
 from multilinear.codec.parts import Contents, Pending, contents_of
-from multilinear.engine.arrays import Array, Tile
-from multilinear.engine.blocks import shape_of, tiles
+from multilinear.codec.patch import LARGEST, Patch, around_holes, within_bound
+from multilinear.engine import kernels
+from multilinear.engine.arrays import DOUBLE, Array, Tile
+from multilinear.engine.blocks import Span, shape_of, tiles
 from multilinear.engine.memory import copy_sparingly
 from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks
+from multilinear.engine.sources.opening import array_source
 from multilinear.engine.sources.source import Source
-from multilinear.engine.survey import Survey, survey
+from multilinear.engine.survey import peak_of, survey
 from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
+from multilinear.io.arrays.array_file import open_array
 from multilinear.io.atomic import new_file
-from multilinear.io.dataset import Samples, as_dataset, read_path
+from multilinear.io.dataset import Dataset, Samples, as_dataset, read_path
 from multilinear.io.labels import read_labels
 
 DEFAULT_PSNR = 40.0
 #: A little more than a chunk or a layer takes in the index, and each sample that a layer lists.
 ENTRY_BYTES, LISTED_BYTES = 130, 3
+#: The memory per element that coding with a patch takes.
+PATCHING_BYTES = 120
+#: A large part has at least this many chunks, so that one sample is quick to reach.
+FEWEST_CHUNKS = 40
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Target:
     max_error: float | None = None
     ratio: float | None = None
     ranks: RankRequest | None = None
+    abs_error: float | None = None
 
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -47,16 +61,19 @@ class Target:
             raise MultilinearError(f"Give one target, not `{'` and `'.join(given)}`.")
         check_max_error(self.max_error, None)
         for name, value in given.items():
-            if name != "ranks" and not (isinstance(value, Real) and 0 < float(value) < inf):
+            if name == "abs_error":
+                if not (isinstance(value, Real) and 0 <= float(value) < inf):
+                    raise MultilinearError(f"`abs_error` must be 0 or more, not {value!r}.")
+            elif name != "ranks" and not (isinstance(value, Real) and 0 < float(value) < inf):
                 raise MultilinearError(f"`{name}` must be a number above 0, not {value!r}.")
 
-    def allowed_rmse(self, block: Array, peak: float, surveyed: Survey) -> float:
+    def allowed_rmse(self, block: Array, peak: float, whole: "_Measures") -> float:
         """For the samples in `block`, whose `peak` may be lower than that of their whole part."""
         if self.rmse is not None:
             return self.rmse
         if self.max_error is not None:
-            mean_square = surveyed.data.energy / prod(surveyed.data.shape)
-            return self.max_error * sqrt(mean_square) * (peak / surveyed.peak if peak else 1)
+            mean_square = whole.energy / max(whole.count, 1)
+            return self.max_error * sqrt(mean_square) * (peak / whole.peak if peak else 1)
         rmse = float(peak * 10 ** (-(self.psnr or DEFAULT_PSNR) / 20))
         # A mask is kept exactly: a small object in it is too few pixels to move the PSNR.
         return min(rmse, 0.9 / sqrt(block.size)) if peak == 1 and block.dtype.kind != "f" else rmse
@@ -115,6 +132,7 @@ def compress(
     max_error: float | None = None,
     ratio: float | None = None,
     ranks: RankRequest | None = None,
+    abs_error: float | None = None,
     labels: ArrayLike | str | os.PathLike[str] | None = None,
     memory: int | str | None = None,
 ) -> Compressed:
@@ -122,8 +140,8 @@ def compress(
 
     Give at most one target; the default is 40 dB. An error target is a guarantee on the whole of
     what `decompress` returns, rounding and clipping included, and no image falls more than 6 dB
-    under it. Transparency, colour profiles and labels are kept exactly. Any file at `path` is
-    replaced.
+    under it. NaN, infinities, masks, transparency, colour profiles and labels are kept exactly,
+    and so is the metadata of NetCDF, xarray, NIfTI and hyperstacks. Any file at `path` is replaced.
 
     Parameters
     ----------
@@ -138,18 +156,20 @@ def compress(
         The raw bytes over the archive's.
     ranks : sequence of int or None
         For an image's modes or an array's axes. Quantisation adds little to their error.
+    abs_error : float
+        No element is further off than this. With 0, nothing is lost.
     labels : array, str or path, optional
         One per sample, or where to find them, as in `load_array`. An array file's own are found.
     memory : int or str, optional
         The working-memory budget, which sets the size of the chunks. Decompressing needs as much.
     """
-    target = Target(psnr, rmse, max_error, ratio, ranks)
+    target = Target(psnr, rmse, max_error, ratio, ranks, abs_error)
     if isinstance(X, str | os.PathLike) and isinstance(labels, str | os.PathLike):
         X, labels = read_path(Path(X).expanduser(), labels=labels, memory=memory), None
     elif isinstance(labels, str | os.PathLike):
         labels = read_labels(Path(labels).expanduser())
     data = as_dataset(X, labels, memory=memory)
-    budget = data.budget
+    data, budget = _with_all_its_axes(data), data.budget
     with own_cores(), contents_of(data) as contents, new_file(data.spare(path)) as staged:
         with staged.open("wb") as file:
             index, size = _write(file, contents, target, budget), file.tell()
@@ -164,6 +184,62 @@ def compress(
     return Compressed(**{name: summary[name] for name in names}, summary=summary)
 
 
+def archive_bytes(array: Array, target: Target, holes: Array | None) -> bytes:
+    """An archive of an array alone. `holes` marks the elements that must come back exactly."""
+    source, file = array_source(array), io.BytesIO()
+    part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host, holes=holes)
+    with own_cores(), quiet():
+        _write(file, Contents(Attacher(io.BytesIO()), [part], array.nbytes), target, source.memory)
+    return file.getvalue()
+
+
+def _with_all_its_axes(data: Dataset) -> Dataset:
+    """A hyperstack is one array, unless its planes were asked for in some other form."""
+    images = data.images
+    if (
+        images is None
+        or not images.layout
+        or data.y is not None
+        or data.options.keys() - {"memory"}
+    ):
+        return data
+    file = open_array(images.path, None, None, None, data.budget)
+    is_whole = prod(file.data.shape) == len(images) * prod(images[:1].shape[1:])
+    return replace(data, data=file) if is_whole else data
+
+
+@dataclass(frozen=True)
+class _Measures:
+    """Of a part's elements that are not holes."""
+
+    peak: float
+    energy: float
+    count: int
+
+    @classmethod
+    def of(cls, part: Pending, source: Source, is_bounded: bool) -> "_Measures":
+        def measured(block: Array, tile: Tile) -> tuple[Span | None, float, int]:
+            values, has_holes = block, block.dtype.kind == "f" or part.holes is not None
+            if has_holes and (holes := part.holes_in(block, tile)).any():
+                values = block[~holes]
+            if not values.size:
+                return None, 0.0, 0
+            span, values = Span(float(values.min()), float(values.max())), values.astype(DOUBLE)
+            if max(-span.low, span.high) > LARGEST:
+                values = values.clip(-LARGEST, LARGEST)
+                span = Span(float(values.min()), float(values.max())) if is_bounded else span
+            return span, kernels.sum_of_squares(values), values.size
+
+        found: list[tuple[Span | None, float, int]] = []
+        with stage("Checking values"):
+            source.scan(measured, IN_CACHE, found.append)
+        spans, energies, counts = zip(*found, strict=True)
+        span = reduce(add, filter(None, spans)) if any(counts) else Span(0.0, 0.0)
+        if not is_bounded:
+            survey(Source(np.array([[span.low, span.high]])))  # Refuses what would overflow.
+        return cls(peak_of(span, part.dtype), sum(energies), sum(counts))
+
+
 @dataclass
 class _Tally:
     """The errors so far."""
@@ -176,7 +252,7 @@ class _Tally:
     worst: tuple[float, str] = (-1.0, "")
     peaks: set[float] = field(default_factory=set)
 
-    def add(self, part: Pending, errors: Array, peaks: Array, energy: float) -> None:
+    def add(self, part: Pending, errors: Array, peaks: Array, whole: _Measures) -> None:
         per_sample = (errors / peaks / peaks if peaks.any() else errors).ravel()
         self.peaks |= {float(peaks.min()), float(peaks.max())}
         index = int(per_sample.argmax())
@@ -184,17 +260,18 @@ class _Tally:
         self.worst = max(self.worst, (share, part.names[index] if part.names else str(index)))
         self.squared += float(errors.sum())
         self.scaled += float(per_sample.sum())
-        self.energy += energy
-        self.count += part.size
+        self.energy += whole.energy
+        self.count += whole.count
 
-    def errors(self) -> Errors:
+    def errors(self, abs_error: float | None) -> Errors:
         def decibels(share: float) -> float | None:
             return -10 * log10(share) if share else None
 
         relative = sqrt(self.squared / self.energy) if self.energy else 0.0
-        rmse, psnr = sqrt(self.squared / self.count), decibels(self.scaled / self.count)
+        count, bound = max(self.count, 1), None if abs_error is None else float(abs_error)
+        rmse, psnr = sqrt(self.squared / count), decibels(self.scaled / count)
         peak = max(self.peaks) if len(self.peaks) == 1 else None
-        return Errors(rmse, psnr, relative, self.worst[1], decibels(self.worst[0]), peak)
+        return Errors(rmse, psnr, relative, self.worst[1], decibels(self.worst[0]), peak, bound)
 
 
 def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> Index:
@@ -204,7 +281,7 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
     parts = list(map(writer.write, contents.parts, writer.ranks, writer.tiles))
     contents.attacher.spool.seek(0)
     shutil.copyfileobj(contents.attacher.spool, file)
-    index = contents.index(parts, writer.tally.errors())
+    index = contents.index(parts, writer.tally.errors(target.abs_error))
     file.write(container.trailer(index))
     return index
 
@@ -225,27 +302,56 @@ class _PartWriter:
 
     def write(self, part: Pending, ranks: dict[int, int] | None, cuts: list[Tile]) -> Part:
         source = Source(part.load(), self.memory)
-        surveyed = survey(source)
-        surveyed = replace(surveyed, data=surveyed.data.in_double())
-        peaks = part.peaks(source.array, surveyed.peak)
+        whole = _Measures.of(part, source, self.target.abs_error is not None)
+        peaks = part.peaks(source.array, whole.peak)
         entries, errors = [], np.zeros(peaks.shape)
-        code = partial(self._layers, part, ranks, surveyed)
+        code = partial(self._layers, part, ranks, whole)
         for tile in cuts:
             block, held = np.empty(shape_of(tile, part.shape), part.dtype), tile[: part.leading]
             copy_sparingly(source.array[tile], block, self.memory // 16)
-            if more := len(np.unique(peaks[held])) - 1:
-                self.unspent -= ENTRY_BYTES * more + LISTED_BYTES * peaks[held].size
             with quiet():
-                content, stack, lost = layers.encode(block, peaks[held], code)
+                content, stack, lost, patch = self._chunk(part, block, tile, peaks[held], code)
             self.file.write(content)
             errors[held] += lost
-            entries.append(ChunkEntry.of(tile, part.shape, content, *stack))
+            entries.append(ChunkEntry.of(tile, part.shape, content, stack, patch))
             self.tick()
-        self.tally.add(part, errors, peaks, surveyed.data.energy)
+        self.tally.add(part, errors, peaks, whole)
         return part.coded_as(tuple(entries))
 
+    def _chunk(
+        self,
+        part: Pending,
+        block: Array,
+        tile: Tile,
+        peaks: Array,
+        code: Callable[[Array, float], layers.Stacked],
+    ) -> tuple[bytes, list[layers.Layer], Array, Patch | None]:
+        """A chunk's bytes, its layers, each sample's squared error, and any patch."""
+        holes, bound = part.holes_in(block, tile), self.target.abs_error
+        if bound is not None:
+            coded, patch, rest = within_bound(self.codec, block, holes, part.leading, float(bound))
+            layer = layers.Layer(None, coded.layout, len(coded.content))
+            return coded.content + rest, [layer], coded.errors, patch
+        if more := len(np.unique(peaks)) - 1:
+            self.unspent -= ENTRY_BYTES * more + LISTED_BYTES * peaks.size
+        # With metadata, values must stay within any valid range that it declares.
+        if not holes.any() and part.metadata is None:
+            return (*layers.encode(block, peaks, code), None)
+        values = filled(block, holes, block.dtype)
+        patch, rest = around_holes(block, holes, values)
+        self.unspent -= len(rest) + ENTRY_BYTES
+        content, stack, _ = layers.encode(values, peaks, code)
+        predicted = layers.decode(content, stack, block.shape, part.leading, block.dtype)
+        lost = squared_errors(values, patch.applied(b"", predicted, block.dtype), part.leading)
+        return content + rest, stack, lost, patch
+
     def _layers(
-        self, part: Pending, ranks: dict[int, int] | None, whole: Survey, block: Array, peak: float
+        self,
+        part: Pending,
+        ranks: dict[int, int] | None,
+        whole: _Measures,
+        block: Array,
+        peak: float,
     ) -> layers.Stacked:
         """The first layer of samples that share a peak, and any finer ones."""
         if self.target.ratio is not None:
@@ -264,7 +370,11 @@ class _PartWriter:
 
     def _chunk_size(self, part: Pending) -> int:
         per_element = self.codec.working_bytes * (2 if part.dtype.itemsize > 2 else 1)
+        if self.target.abs_error is not None or part.holes is not None:
+            per_element = PATCHING_BYTES
         size = min(container.LARGEST_CHUNK, self.memory // per_element)
+        if part.size > 4 * container.LARGEST_CHUNK:
+            size = min(size, max(part.size // FEWEST_CHUNKS, container.LARGEST_CHUNK // 6))
         # Whole samples where they fit, since a cut rounds its count of them up.
         sample = prod(part.shape[1:])
         return size // sample * sample or size

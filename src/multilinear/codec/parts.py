@@ -4,17 +4,22 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from math import floor, log2, prod
 
+import msgspec
 import numpy as np
 
 from multilinear.codec.container import CODEC, Attacher, ChunkEntry, Errors, Index, Part
+from multilinear.codec.metadata import NetCDF, metadata_of
+from multilinear.codec.native_files import is_array_output
 from multilinear.codec.originals import Originals, fingerprint
-from multilinear.engine.arrays import Array, DType, Shape
+from multilinear.codec.patch import LARGEST
+from multilinear.engine.arrays import Array, DType, Shape, Tile
 from multilinear.engine.blocks import Span
 from multilinear.engine.memory import release_pages, shared_mapping
+from multilinear.engine.sources.opening import values_and_mask
 from multilinear.engine.sources.scientific import has_metadata
 from multilinear.engine.survey import peak_of
 from multilinear.errors import MultilinearError
@@ -37,6 +42,11 @@ class Pending:
     load: Callable[[], Array]
     alphas: dict[int, int] = field(default_factory=dict)
     profiles: dict[int, int] = field(default_factory=dict)
+    #: The elements, besides NaN and infinities, that come back exactly and are not predicted.
+    holes: Array | None = None
+    #: The numbers of attachments.
+    mask: int | None = None
+    metadata: int | None = None
 
     @property
     def size(self) -> int:
@@ -50,8 +60,12 @@ class Pending:
         return np.reshape([_own_peak(values[at], common) for at in np.ndindex(shape)], shape)
 
     def coded_as(self, chunks: tuple[ChunkEntry, ...]) -> Part:
-        dtype = self.dtype.name
-        return Part(self.shape, self.leading, dtype, self.names, chunks, self.alphas, self.profiles)
+        attached = self.alphas, self.profiles, self.mask, self.metadata
+        return Part(self.shape, self.leading, self.dtype.name, self.names, chunks, *attached)
+
+    def holes_in(self, block: Array, tile: Tile) -> Array:
+        holes = ~np.isfinite(block)
+        return holes if self.holes is None else holes | self.holes[tile]
 
 
 @dataclass
@@ -107,19 +121,29 @@ def contents_of(data: Dataset) -> Iterator[Contents]:
 
 def _add_array(data: Dataset, contents: Contents) -> Array | None:
     """Returns the labels that came with it."""
-    labels, origin, source = None, data.path, data.tensor
+    (metadata, is_all), (values, mask) = metadata_of(data), values_and_mask(data.data)
+    if mask is not None:
+        # What lies under a mask means nothing, and one value there costs nothing.
+        mask, fill = np.asarray(mask), getattr(data.data, "fill_value", 0)
+        data = replace(data, data=np.where(mask, np.asarray(fill).astype(values.dtype), values))
+    labels, origin, source, has_attributes = None, data.path, data.tensor, has_metadata(data.data)
     if data.file is not None:
-        labels, contents.left_out, has_attributes = data.file.besides_data()
+        labels, others, has_attributes = data.file.besides_data()
+        kept = [v.name for v in metadata.describing] if isinstance(metadata, NetCDF) else []
+        contents.left_out = [name for name in others if name.rpartition("/")[2] not in kept]
         contents.dropped |= {"other arrays"} if contents.left_out else set()
-        contents.dropped |= {"attributes"} if has_attributes else set()
-    elif has_metadata(data.data):
-        contents.dropped |= {"attributes"}
+    contents.dropped |= {"attributes"} if has_attributes and not is_all else set()
     if source.dtype.itemsize > 8:
         raise MultilinearError(f"{source.dtype} is wider than the codec; convert it to float64.")
-    part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host)
+    part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host, holes=mask)
+    if mask is not None:
+        part = replace(part, mask=contents.attacher.add(np.packbits(mask)))
+    if metadata is not None:
+        document = np.frombuffer(msgspec.msgpack.encode(metadata), np.uint8)
+        part = replace(part, metadata=contents.attacher.add(document))
     contents.parts, contents.source_bytes = [part], part.size * part.dtype.itemsize
     # An array can be restored only to these kinds of file, so no other is at risk.
-    if origin and origin.suffix.lower() in (".npy", ".npz") and origin.is_file():
+    if origin and is_array_output(origin) and origin.is_file():
         contents.fingerprints = [fingerprint(origin)]
     elif isinstance(source.array, np.ndarray) and shared_mapping(source.array) is None:
         contents.fingerprints = [fingerprint(source.array)]
@@ -145,7 +169,10 @@ def _image_part(stack: FormStack, contents: Contents) -> Pending:
 
 def _own_peak(image: Array, common: float) -> float:
     """The peak of one image, among others of its form whose peak is `common`."""
-    peak = peak_of(Span(float(image.min()), float(image.max())), image.dtype)
+    values = image[np.abs(image) <= np.float64(LARGEST)] if image.dtype.kind == "f" else image
+    peak = (
+        peak_of(Span(float(values.min()), float(values.max())), image.dtype) if values.size else 0
+    )
     if image.dtype.kind == "f":
         # Floats have no bits to count. Halving the common range lets similar images share a peak.
         peak = common / 2 ** floor(log2(common / peak)) if peak else common

@@ -9,9 +9,12 @@ from math import prod
 from pathlib import Path
 from typing import Any, Literal, overload
 
+import msgspec
 import numpy as np
 
 from multilinear.codec.container import Archive, Part, open_archive
+from multilinear.codec.metadata import Metadata
+from multilinear.codec.native_files import Writer, is_array_output, writer_for
 from multilinear.codec.originals import spare_originals
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.memory import (
@@ -82,12 +85,14 @@ def decompress(
 ) -> Restored | tuple[Restored, Array | None] | Report:
     """The array, or the stack of images, that `compress` wrote to `path`, in its own dtype.
 
-    Images of several sizes or depths come back as a dict, by name. Transparency is a last channel.
+    Images of several sizes or depths come back as a dict, by name. Transparency is a last channel,
+    and a masked array comes back masked.
     `only` picks an image by its name, or an index or slice along axis 0, and decodes only the
     chunks that hold it. With `return_labels`, the result is a pair: that, and its labels or None.
 
-    With `out`, a folder for images or a `.npy` or `.npz` path, it is written there with any
-    labels, and the result says what was written. No original is ever replaced.
+    With `out`, it is written there with any labels and metadata, and the result says what was
+    written. That is a folder for images, or a `.npy`, `.npz`, `.nc`, `.nii`, `.nii.gz` or `.tif`
+    path. No original is ever replaced.
     """
     budget = parse_memory(memory)
     with open_archive(path) as archive:
@@ -115,7 +120,10 @@ def decompress(
             for s in selections
         ]
         labels = _labels(archive, selections[0])
-    restored: Restored = np.asarray(arrays[0][0]) if selections[0].single else arrays[0]
+        if (mask := _mask(archive, selections[0])) is not None:
+            fill = arrays[0][mask][0] if mask.any() else None
+            arrays[0] = np.ma.MaskedArray(arrays[0], mask, fill_value=fill)
+    restored: Restored = np.asanyarray(arrays[0][0]) if selections[0].single else arrays[0]
     if len(arrays) > 1:
         restored = {
             name: image
@@ -125,18 +133,24 @@ def decompress(
     return (restored, labels) if return_labels else restored
 
 
-def is_array_output(output: Path) -> bool:
-    return output.suffix.lower() in (".npy", ".npz")
+def whole_array(archive: Archive) -> Array:
+    (selection,) = _select(archive, None)
+    with own_cores(), quiet():
+        out = np.empty(selection.shape, selection.part.dtype)
+        return _decoded(archive, selection, out, parse_memory(None))
 
 
 def labels_path(output: Path) -> Path:
     """Where an archive's labels go: in a `.npz` file, beside a `.npy` file, or in a folder."""
-    places = {".npz": output, ".npy": output.parent / f"{output.stem}.labels.npy"}
-    return places.get(output.suffix.lower(), output / "labels.npy")
+    if not is_array_output(output):
+        return output / "labels.npy"
+    return (
+        output if output.suffix.lower() == ".npz" else output.parent / f"{output.stem}.labels.npy"
+    )
 
 
 def _to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
-    """Write a `.npy` or `.npz` file. Returns the number of samples written."""
+    """Returns the number of samples written."""
     selection, *others = _select(archive, only)
     if others:
         raise MultilinearError(
@@ -146,22 +160,69 @@ def _to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
     _require_room(archive, [selection], output)
     shape, dtype = selection.array_shape[selection.single :], np.dtype(selection.part.dtype)
     labels, originals = _labels(archive, selection), archive.index.originals
-    if output.suffix.lower() == ".npz":
-        room = allocate(selection.array_shape, dtype, memory // 8)
-        data = _with_alpha(archive, selection, room, memory).reshape(shape)
-        arrays: dict[str, Any] = {} if labels is None else {"labels": labels}
-        with new_file(output) as staged:
+    mask, write, kind = _mask(archive, selection), writer_for(output), output.suffix.lower()
+    if mask is not None and kind != ".npz":
+        raise MultilinearError(f"{archive.path} holds a mask, which only a .npz file can keep.")
+    if kind == ".npy":
+        with new_npy(output, shape, dtype) as array:
+            _with_alpha(archive, selection, array.reshape(selection.array_shape), memory)
+            spare_originals(originals, [(Path(array.filename), output)])  # type: ignore[attr-defined]
+            _save_labels(labels, output)
+        return selection.shape[0]
+    metadata = _metadata(archive, selection) if write else None
+    room = allocate(selection.array_shape, dtype, memory // 8)
+    data = _with_alpha(archive, selection, room, memory).reshape(shape)
+    with new_file(output) as staged:
+        if write:
+            _write_native(write, staged, output, data, metadata)
+        else:
+            more = {"labels": labels, "mask": None if mask is None else mask.reshape(shape)}
+            arrays: dict[str, Any] = {name: a for name, a in more.items() if a is not None}
             with staged.open("wb") as file:
                 np.savez(file, data=data, **arrays)
-            spare_originals(originals, [(staged, output)])
-        return selection.shape[0]
-    with new_npy(output, shape, dtype) as array:
-        _with_alpha(archive, selection, array.reshape(selection.array_shape), memory)
-        spare_originals(originals, [(Path(array.filename), output)])  # type: ignore[attr-defined]
-        if labels is not None:
-            with new_file(labels_path(output)) as staged, staged.open("wb") as file:
-                np.save(file, labels)
+        spare_originals(originals, [(staged, output)])
+        _save_labels(labels if write else None, output)
     return selection.shape[0]
+
+
+def _write_native(
+    write: Writer, staged: Path, output: Path, data: Array, metadata: Metadata | None
+) -> None:
+    # These libraries choose the format by the name.
+    named = staged.with_name(f"new-{output.name[-20:]}")
+    try:
+        write(named, data, metadata)
+        named.replace(staged)
+    except (MultilinearError, MemoryError):
+        raise
+    except Exception as error:  # They raise many kinds at what a format cannot hold.
+        raise MultilinearError(f"Cannot write {output}: {error}. Try a .npy file.") from error
+
+
+def _save_labels(labels: Array | None, output: Path) -> None:
+    if labels is not None:
+        with new_file(labels_path(output)) as staged, staged.open("wb") as file:
+            np.save(file, labels)
+
+
+def _metadata(archive: Archive, selection: _Selection) -> Metadata | None:
+    if (document := archive.attached(selection.part.metadata)) is None:
+        return None
+    if selection.single or selection.shape[0] < selection.part.n_samples:
+        raise MultilinearError("The metadata is of the whole array. Write a part to a .npy file.")
+    try:
+        metadata: Metadata = msgspec.msgpack.decode(document.tobytes(), type=Metadata)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise FileFormatError(f"{archive.path} is damaged: its metadata ({error}).") from error
+    return metadata
+
+
+def _mask(archive: Archive, selection: _Selection) -> Array | None:
+    if (bits := archive.attached(selection.part.mask)) is None:
+        return None
+    start, size = selection.start * prod(selection.part.sample_shape), prod(selection.shape)
+    flags = np.unpackbits(bits[start // 8 : -(-(start + size) // 8)])[start % 8 :][:size]
+    return flags.view(bool).reshape(selection.shape)
 
 
 def _to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
@@ -236,7 +297,8 @@ def _output_names(archive: Archive) -> dict[int, list[str]]:
     for part in archive.index.parts:
         if part.names is None:
             raise MultilinearError(
-                f"{archive.path} holds an array, so the output must end in .npy or .npz."
+                f"{archive.path} holds an array, so the output must end in .npy or .npz, "
+                "or in .nc, .nii, .nii.gz or .tif."
             )
         shape = part.sample_shape
         if len(shape) not in (2, 3) or shape[2:] == (1,) or part.dtype not in DEPTHS:

@@ -61,7 +61,7 @@ class Finder:
     def faces(
         self, picture: Picture, bystanders: bool = False, profiles: bool = True
     ) -> list[Face]:
-        """The clear faces, largest first. Where there is none, the likeliest thing, however faint."""
+        """The clear faces, largest first. Failing those, the likeliest thing, however faint."""
         smallest = max(SMALLEST_FACE, SMALLEST_SHARE * max(picture.shape))
         widths = 1.3 * min(picture.shape) * 2 ** (-np.arange(64) / SIZES_AN_OCTAVE)
         # The cascade's windows are a little wider or narrower than the faces in them.

@@ -5,18 +5,15 @@ from math import prod
 
 import numpy as np
 
+from multilinear.codec.gaps import IN_CACHE, rounded
 from multilinear.codec.layers import Layout
 from multilinear.codec.waves.entropy import Decoder, Encoder
 from multilinear.codec.waves.quantiser import Levels
 from multilinear.codec.waves.transform import Basis, Tiling
 from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType, Shape, Tile
-from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
-
-#: Elementwise steps go in blocks that stay in cache.
-IN_CACHE = Blocking(size=1 << 17)
 
 
 @dataclass(frozen=True)
@@ -120,28 +117,10 @@ class Chunk:
 
         def finished(block: Array, tile: Tile) -> Array:
             values = block + layout.offset
-            return _rounded(values if base is None else values + base[tile].astype(DOUBLE), dtype)
+            return rounded(values if base is None else values + base[tile].astype(DOUBLE), dtype)
 
         restored = Source(layout.tiling.joined(core, shape))
         return restored.map(finished, IN_CACHE, np.empty(shape, dtype))
-
-
-def _rounded(values: Array, dtype: DType) -> Array:
-    """`values`, rounded and clipped in place to what `dtype` can hold."""
-    if dtype.kind != "f":
-        np.rint(values, out=values)
-    return values.clip(*_limits(dtype), out=values)
-
-
-def _limits(dtype: DType) -> tuple[float, float]:
-    if dtype.kind == "b":
-        return 0, 1
-    if dtype.kind == "f":
-        top = float(np.finfo(dtype).max) if dtype.itemsize < 8 else np.inf
-        return -top, top
-    low, high = float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
-    # The largest 64-bit integers round up, and out of range, as floats.
-    return low, float(np.nextafter(high, 0)) if dtype.itemsize == 8 else high
 
 
 def _coding_shape(layout: WavesLayout, shape: Shape) -> Shape:

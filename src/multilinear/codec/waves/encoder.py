@@ -5,15 +5,16 @@ from math import inf, log, sqrt
 
 import numpy as np
 
+from multilinear.codec.gaps import observed, squared_errors
 from multilinear.codec.layers import Codec, Coded
 from multilinear.codec.waves import transform
-from multilinear.codec.waves.chunk import IN_CACHE, Chunk, WavesLayout, wave_axes
+from multilinear.codec.waves.chunk import Chunk, WavesLayout, wave_axes
 from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE
 from multilinear.codec.waves.quantiser import Quantiser
 from multilinear.codec.waves.transform import Basis, Tiling, best_tiling, estimated_bits
 from multilinear.decompose.hosvd import sequential, thin_ranks
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, Array, Tile
+from multilinear.engine.arrays import DOUBLE, Array
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep
@@ -36,7 +37,7 @@ class _Prepared:
     """A block, transformed for about one error, that can be quantised at any step."""
 
     def __init__(self, block: Array, rmse: float, base: Array | None, ranks: Ranks | None) -> None:
-        self._block, self._base = block, base
+        self._block, self._base, block = block, base, np.asarray(block)
         if base is not None:
             block = np.subtract(block, base, dtype=DOUBLE)
         low, high = float(block.min()), float(block.max())
@@ -98,31 +99,14 @@ class _Prepared:
     def errors(self, chunk: Chunk, leading: int) -> Array:
         block = self._block
         restored = chunk.to_array(block.shape, block.dtype, self._base)
-        errors = np.zeros(block.shape[:leading])
-
-        def squares(part: Array, tile: Tile) -> tuple[Tile, Array]:
-            mine = restored[tile]
-            if block.dtype.kind in "iu":
-                # Exact, even beyond the integers that floats can hold.
-                gaps = np.maximum(part, mine) - np.minimum(part, mine)
-                gaps = gaps.astype(f"u{block.itemsize}").astype(DOUBLE)
-            else:
-                gaps = np.subtract(part, mine, dtype=DOUBLE)
-            rows = gaps.reshape(*gaps.shape[:leading], -1)
-            return tile[:leading], np.square(rows, out=rows).sum(axis=-1, dtype=DOUBLE)
-
-        def add(result: tuple[Tile, Array]) -> None:
-            errors[result[0]] += result[1]
-
-        Source(block).scan(squares, IN_CACHE, add)
-        return errors
+        return squared_errors(block, restored, leading)
 
 
 def within_error(
     block: Array, leading: int, rmse: float, base: Array | None, ranks: Ranks | None = None
 ) -> Coded:
     prepared = _Prepared(block, rmse * (1 if ranks is None else ADDED_TO_RANKS**0.5), base, ranks)
-    budget = min(rmse, 1e100) ** 2 * block.size * (1 - MARGIN)
+    budget = min(rmse, 1e100) ** 2 * float(observed(block)) * (1 - MARGIN)
     estimate = prepared.quantiser.squared_error
     finest, coarsest = prepared.step_range
     best: tuple[Chunk, Array] | None = None
@@ -162,7 +146,8 @@ def at_ranks(block: Array, leading: int, ranks: Ranks, peak: float) -> Coded:
     thin = thin_ranks(block.shape)
     ranks = {axis: min(rank, thin[axis]) for axis, rank in ranks.items()}
     keeps = {axis: Keep(ranks[axis]) for axis in sorted(ranks, reverse=True)}
-    lost = sequential(Data(Source(block), DOUBLE), keeps).squared_error / block.size
+    lost = sequential(Data(Source(np.asarray(block)), DOUBLE), keeps).squared_error
+    lost /= max(1, int(observed(block)))
     # In data of a bit or two, the usual allowance for rounding would be all that it holds.
     rounding = min((block.dtype.kind != "f") / 12, (1e-2 * peak) ** 2)
     rounding += (1e-3 * peak) ** 2
@@ -172,7 +157,10 @@ def at_ranks(block: Array, leading: int, ranks: Ranks, peak: float) -> Coded:
 
 def within_bytes(block: Array, leading: int, size: int) -> Coded:
     """The finest quantisation that fits `size` bytes, or else the coarsest that there is."""
-    bits, spread = 8 * max(size, 1) / block.size, float(block.max()) - float(block.min())
+    bits, spread = (
+        8 * max(size, 1) / block.size,
+        float(np.asarray(block).max()) - float(np.asarray(block).min()),
+    )
     rmse = spread / 25 / 2 ** min(36, bits) / min(1, 2 * bits) ** 0.4
     for _ in range(4):
         # Whole numbers come back exactly from this error, so more bytes would buy nothing.

@@ -13,7 +13,7 @@ from multilinear.errors import import_extra
 from multilinear.io.arrays.entries import Entry, kind_of
 
 #: The attributes by which a variable names others that only describe it.
-_DESCRIBING = ("bounds", "coordinates", "climatology", "grid_mapping")
+DESCRIBING = ("bounds", "coordinates", "climatology", "grid_mapping")
 #: A pass reads each chunk once, so the library's own 64 MB would only take from the budget.
 CHUNK_CACHE = 1 << 20
 
@@ -29,7 +29,7 @@ def netcdf_entries(path: Path, memory: int) -> list[Entry]:
 
 
 def _variables(group: Any, prefix: str) -> Iterator[Entry]:
-    words = (str(v.__dict__.get(key, "")) for v in group.variables.values() for key in _DESCRIBING)
+    words = (str(v.__dict__.get(key, "")) for v in group.variables.values() for key in DESCRIBING)
     describing = {*" ".join(words).split(), *group.dimensions}
     for name, variable in group.variables.items():
         if variable.shape:
