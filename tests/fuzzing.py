@@ -105,6 +105,8 @@ def valid_archives(images):
     ml.compress(ramp.astype("f4"), "chunks.mlz", memory="1MB")
     ml.compress(np.sin(np.arange(200) / 9), "signal.mlz")
     ml.compress(images, "ranks.mlz", ranks=(3, 2))
+    ml.compress(np.ma.masked_less(images, 90), "masked.mlz", abs_error=2)
+    ml.compress(np.where(images < 90, np.nan, images), "holes.mlz")
     return [(path, None) for path in [*GOLDEN.glob("*.mlz"), *Path().glob("*.mlz")]]
 
 
@@ -160,7 +162,8 @@ def archive_uses(_):
     for only in (-1, slice(1, 3), "p0/1.png"):
         yield partial(ml.decompress, "file", only)
     yield partial(command, "decompress", "file", "-o", "out/array.npy")
-    yield partial(command, "decompress", "file", "-o", "out/array.npz")
+    for suffix in ("npz", "nc", "nii", "tif"):
+        yield partial(command, "decompress", "file", "-o", f"out/array.{suffix}")
     yield partial(command, "decompress", "file", "-o", "out/images")
     yield partial(command, "decompress", "file", "-o", "out/images", "--force")
 
@@ -242,6 +245,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder, chdir(folder), threadpool_limits(1):
             warnings.simplefilter("error")
             warnings.simplefilter("ignore", ml.CalibrationWarning)
+            warnings.simplefilter("ignore", ml.EnrolmentWarning)
             if reader != "archive":
                 # A model may hold any finite numbers, and NumPy says so when they overflow.
                 warnings.filterwarnings("ignore", "(overflow|invalid value|divide by zero) enc")

@@ -1,5 +1,7 @@
 """The bound on every element, holes, metadata and the Zarr codec."""
 
+from pathlib import Path
+
 import netCDF4
 import nibabel
 import numpy as np
@@ -155,6 +157,14 @@ def test_xarray_finds_the_same_mask_coordinates_and_attributes(command, sea, enc
         restored.sst.copy(data=restored.sst.isnull()), sea.copy(data=sea.isnull())
     )
     assert "whole array" in command.error("decompress", "a.mlz", "-o", "c.nc", "--only", "2")
+
+
+def test_the_golden_archive_with_a_bound():
+    golden = Path(__file__).parent / "golden" / "v2-bounded"
+    ml.decompress(golden.with_suffix(".mlz"), out="a.nc")
+    restored = xr.load_dataarray("a.nc")
+    np.testing.assert_allclose(restored, np.load(golden.with_suffix(".npz"))["expected"], 0, 1e-9)
+    assert (restored.attrs, restored.x.values.tolist()) == ({"units": "K"}, list(range(20)))
 
 
 def test_lossy_values_stay_within_a_valid_range(rng):

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from multilinear.engine.arrays import Array
@@ -39,7 +39,7 @@ from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfa
 from multilinear.registry import Options
 
 
-class Recognizer(TransformerMixin, Classifying[Gallery[Any]]):  # type: ignore[misc]
+class Recognizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifying[Gallery[Any]]):  # type: ignore[misc]
     """Name the person in a portrait or a face crop, or say that they are unknown.
 
     It is not a means of access control. A saved gallery holds a small grey copy of each enrolled
@@ -152,6 +152,13 @@ class Recognizer(TransformerMixin, Classifying[Gallery[Any]]):  # type: ignore[m
         """The features that are compared, as a row per image. A scene with no face gives NaN."""
         with own_cores():
             return self.model_.features(self._probes(X))
+
+    @property
+    def _n_features_out(self) -> int:
+        gallery = self.model_
+        return int(
+            gallery.matcher.compared(gallery.steps.describe(gallery.roster.samples[:1])).size
+        )
 
     def _dataset(
         self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None

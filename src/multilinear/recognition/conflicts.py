@@ -16,9 +16,11 @@ from multilinear.engine.arrays import Array, spread
 #: A stranger's score is suspect from this many standard deviations above the median. Somebody's
 #: only image has no others to differ from, and needs the second number.
 FENCE, LONE_FENCE = 2.5, 7.0
-#: A misfiled image's squared distance from the other person is at most this share of that from its
-#: own. The second is for aligned faces, among which all distances are more alike.
-NEARER, NEARER_ALIGNED = 0.5, 0.85
+#: A misfiled image's squared distance from the other person is under this share of that from the
+#: nearest image of its own, since whole pictures differ most by their light.
+NEARER = 0.5
+#: Aligned faces differ most by their person, so their mean distances are compared.
+NEARER_ALIGNED = 0.88
 #: A person is represented by this many images at most.
 MOST_IMAGES = 32
 
@@ -95,6 +97,10 @@ def conflicts_among(
     for row, closest in sorted(zip(suspects.rows.tolist(), suspects.closest.tolist(), strict=True)):
         probe = features_of(np.array([row]))
         own, other = distances(row, groups[row]), distances(row, groups[closest])
-        if np.median(other) < (NEARER_ALIGNED if is_aligned else NEARER) * own.min(initial=np.inf):
+        if not len(own) or (
+            other.mean() < NEARER_ALIGNED * own.mean()
+            if is_aligned
+            else np.median(other) < NEARER * own.min()
+        ):
             found.append(Conflict(row, closest))
     return found
