@@ -42,6 +42,17 @@ def test_integers_survive_coding(shape, power, spike):
         assert np.array_equal(decoder.read(tensor.shape), tensor)
 
 
+@given(st.lists(st.integers(1, 7), min_size=3, max_size=5), st.floats(0, 1))
+def test_blocks_that_end_early_survive_coding(shape, share):
+    rng, encoder = np.random.default_rng(shape), Encoder()
+    tensor = rng.integers(-300, 300, shape) * (rng.random(shape) < share**4)
+    encoder.write_blocks(tensor)
+    places, values = Decoder(encoder.to_bytes()).read_blocks(tensor.shape)
+    found = np.zeros_like(tensor)
+    found[places] = values
+    assert np.array_equal(found, tensor)
+
+
 def test_coding_comes_close_to_the_entropy(rng):
     values = rng.geometric(0.6, (30, 30, 200)) - rng.geometric(0.6, (30, 30, 200))
     shares = np.unique(values, return_counts=True)[1] / values.size
@@ -398,6 +409,13 @@ def test_golden_archives_give_their_recorded_values(name):
     )
     assert found.dtype == expected.dtype
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
+
+
+def test_the_golden_archive_in_blocks():
+    with archive_file.open_archive(GOLDEN / "v2-blocks.mlz") as archive:
+        assert archive.index.parts[0].chunks[0].layout.in_blocks
+    expected = np.load(GOLDEN / "v2-blocks.npz")["expected"]
+    np.testing.assert_allclose(ml.decompress(GOLDEN / "v2-blocks.mlz"), expected, rtol=0, atol=1e-9)
 
 
 @dataclasses.dataclass(frozen=True)

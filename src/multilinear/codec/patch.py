@@ -13,8 +13,8 @@ import numpy as np
 from multilinear.codec import holes as exact
 from multilinear.codec.gaps import gaps, observed, rounded, squared_errors
 from multilinear.codec.layers import Codec, Coded
-from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE, Decoder, Encoder
-from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, spread
+from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE, Decoder, Encoder, codable
+from multilinear.engine.arrays import DOUBLE, Array, DType, spread
 
 #: Larger magnitudes would overflow when squared, and are kept exactly.
 LARGEST = 1e90
@@ -25,8 +25,6 @@ DRIFT = 1e-10
 #: The prediction aims at this share of the bound, at which few elements need a step. Where that
 #: takes over `DENSE` bits an element, it is cheaper to aim at the second and give most a step.
 FINE_AIM, COARSE_AIM, DENSE = 0.4, 1.6, 1.5
-#: Steps are coded over a block's first two axes, unless those have more diagonals than this.
-MOST_WAVES = 4096
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Patch:
         """The block as it is given back. Bad bytes raise ValueError."""
         steps, block = np.zeros(predicted.size, np.int8), np.empty(predicted.shape, dtype)
         if self.sizes[0]:
-            steps = Decoder(content[: self.sizes[0]]).read(_coding_shape(block.shape)).ravel()
+            steps = Decoder(content[: self.sizes[0]]).read(codable(block.shape)).ravel()
         for piece in _pieces(block.size):
             block.ravel()[piece] = self.moved(predicted.ravel()[piece], steps[piece], dtype)
         exact.unpack_into(block, content[self.sizes[0] :])
@@ -113,7 +111,7 @@ def _patched(
         reach = max(reach - slack, reach / 2)
     patch = Patch(low, high, 2 * reach, (0, 0))
     apart, restored = np.ma.getmaskarray(values).flatten(), np.empty(block.size, block.dtype)
-    steps = np.zeros(prod(_coding_shape(block.shape)), np.int64)
+    steps = np.zeros(prod(codable(block.shape)), np.int64)
     for piece in _pieces(block.size):
         guess, wanted = predicted.ravel()[piece], np.asarray(values).ravel()[piece]
         found = np.rint((wanted - guess) / (2 * reach or 1))
@@ -128,7 +126,7 @@ def _patched(
         np.copyto(restored[piece], original, where=apart[piece])
     encoder = Encoder()
     if steps.any():
-        encoder.write(steps.reshape(_coding_shape(block.shape)))
+        encoder.write(steps.reshape(codable(block.shape)))
     streams = encoder.to_bytes(), exact.packed(block, apart.reshape(block.shape))
     sizes = len(streams[0]), len(streams[1])
     return replace(patch, sizes=sizes), b"".join(streams), restored.reshape(block.shape)
@@ -136,13 +134,6 @@ def _patched(
 
 def _range_of(values: Array) -> tuple[float, float]:
     return (float(values.min()), float(values.max())) if observed(values) else (0.0, 0.0)
-
-
-def _coding_shape(shape: Shape) -> Shape:
-    """It may hold a few more elements than `shape`."""
-    if len(shape) > 1 and shape[0] + shape[1] <= MOST_WAVES:
-        return shape
-    return (32, 32, -(-prod(shape) // 1024))
 
 
 def _pieces(size: int) -> Iterator[slice]:

@@ -12,7 +12,7 @@ from typing import Any, Literal, overload
 import msgspec
 import numpy as np
 
-from multilinear.codec.container import Archive, Part, open_archive
+from multilinear.codec.container import Archive, ChunkEntry, Part, open_archive
 from multilinear.codec.metadata import Metadata
 from multilinear.codec.native_files import Writer, is_array_output, writer_for
 from multilinear.codec.originals import spare_originals
@@ -24,7 +24,7 @@ from multilinear.engine.memory import (
     require_disk,
     require_memory,
 )
-from multilinear.engine.progress import quiet, stage, ticker
+from multilinear.engine.progress import quiet, stage
 from multilinear.engine.threads import own_cores, run_all
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.atomic import new_file, new_folder
@@ -366,14 +366,16 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
         f"Decoding a chunk of {archive.path}",
         "Decompress it on a larger machine.",
     )
+
+    def fill(chunk: tuple[ChunkEntry, int, int, int]) -> None:
+        entry, first, start, stop = chunk
+        with quiet():
+            block = archive.decode(part, entry)
+        samples = block.reshape(-1, *block.shape[part.leading :])[start - first : stop - first]
+        rows = slice(start - selection.start, stop - selection.start)
+        out[(rows, *entry.tile[part.leading :])] = samples
+        release_pages(out)
+
     with stage("Decompressing"):
-        tick = ticker(len(wanted))
-        for entry, first, start, stop in wanted:
-            with quiet():
-                block = archive.decode(part, entry)
-            samples = block.reshape(-1, *block.shape[part.leading :])[start - first : stop - first]
-            rows = slice(start - selection.start, stop - selection.start)
-            out[(rows, *entry.tile[part.leading :])] = samples
-            release_pages(out)
-            tick()
+        run_all(fill, wanted, max_workers=memory // needed)
     return out

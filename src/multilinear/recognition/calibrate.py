@@ -36,6 +36,8 @@ class Calibration:
     fallback: Literal["typical images", "copies"] | None = None
     #: The images that seem to be filed under the wrong label. They took no part.
     conflicts: tuple[Conflict, ...] = ()
+    #: In a crowd, how many images it had when the threshold was set.
+    images: int = 0
 
     def __post_init__(self) -> None:
         check_rate(self.false_accept_rate)

@@ -5,7 +5,7 @@ it, so they can come and go without a refit, and can stand in for strangers as t
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from multilinear.recognition.calibrate import (
     conflicts_in,
     stranger_bound,
 )
-from multilinear.recognition.conflicts import Trials
+from multilinear.recognition.conflicts import Trials, conflicts_among
 from multilinear.recognition.match import Enrolled
 from multilinear.recognition.pipeline import Method
 from multilinear.recognition.roster import Roster
@@ -81,10 +81,7 @@ class Crowd:
         with stage("Describing images"):
             return matcher.assembled(groups, parts())
 
-    def calibration(
-        self, matcher: WhitenedMatcher, teachers: Array, rate: float, unchecked: Array
-    ) -> Calibration:
-        """The threshold, and the conflicts among those who stand in and the rows `unchecked`."""
+    def calibration(self, matcher: WhitenedMatcher, teachers: Array, rate: float) -> Calibration:
         groups, shared = self.roster.groups, self.roster.shared()
         others = np.setdiff1d(groups, groups[teachers])
         rows = np.flatnonzero(np.isin(groups, others[spread(len(others), STAND_INS)]) & ~shared)
@@ -96,13 +93,20 @@ class Crowd:
         threshold = stranger_bound(self.steps, trials.scores, people, rate)
         if not np.isfinite(threshold):
             return Calibration(None, rate, 0, "copies")
+        held_out = len(np.unique(people))
+        return Calibration(threshold, rate, held_out, None, tuple(conflicts), len(groups))
+
+    def checked(self, matcher: WhitenedMatcher, found: Calibration, rows: Array) -> Calibration:
+        """`found`, with the conflicts among `rows` too: those that somebody else's name accepts."""
+        if found.threshold is None:
+            return found
         with stage("Checking the labels"):
-            rest = self._as_strangers(matcher, np.setdiff1d(unchecked, [c.row for c in conflicts]))
-        # Beside the ordinary scores of the trials, only those that would be accepted are suspect.
-        rest = Trials.joined([trials, rest.only(rest.scores > threshold)])
-        conflicts += conflicts_in(self.steps, rest, groups, self.features_of, rate)
-        conflicts = sorted(set(conflicts), key=lambda conflict: conflict.row)
-        return Calibration(threshold, rate, len(np.unique(people)), None, tuple(conflicts))
+            trials = self._as_strangers(matcher, rows)
+        suspects, groups = trials.only(trials.scores > found.threshold), self.roster.groups
+        is_aligned = bool(self.steps.strangers)
+        more = conflicts_among(suspects, groups, self.features_of, is_aligned, found.threshold)
+        by_row = {conflict.row: conflict for conflict in (*found.conflicts, *more)}
+        return replace(found, conflicts=tuple(by_row[row] for row in sorted(by_row)))
 
     def _as_strangers(self, matcher: WhitenedMatcher, chosen: Array) -> Trials:
         groups = self.roster.groups

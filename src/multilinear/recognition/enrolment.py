@@ -10,7 +10,7 @@ import numpy as np
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
-from multilinear.faces.finder import CLEAR
+from multilinear.faces.finder import CERTAIN, CLEAR
 from multilinear.faces.proposals import opencv_profile_cascade
 from multilinear.io.dataset import Dataset
 from multilinear.io.labels import normal_form
@@ -25,6 +25,8 @@ from multilinear.subspaces.reducer import check_samples
 
 #: A crowd is refitted once it could have this many times the teachers that it has.
 OUTGROWN = 1.25
+#: It keeps its threshold until it has grown by this factor, which raises false accepts as little.
+RECALIBRATED = 1.02
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,9 @@ def fit_gallery(
     if is_crowd(name, roster):
         crowd, teachers = Crowd(steps, roster, known), chosen_teachers(roster.groups)
         matcher: Any = crowd.fitted(teachers)
-        unchecked = np.arange(len(roster.names) if known is None else 0)
-        calibration = crowd.calibration(matcher, teachers, rate, unchecked)
+        calibration = crowd.calibration(matcher, teachers, rate)
+        if known is None:
+            calibration = crowd.checked(matcher, calibration, np.arange(len(roster.names)))
     else:
         enrolled = roster.enrolled(
             known(np.arange(len(roster.names))) if known else steps.describe(roster.samples)
@@ -141,14 +144,17 @@ def _edited(old: Gallery[Any], roster: Roster, kept: Array, rate: float | None) 
     is_changed = np.isin(groups, groups[len(kept) :])
     same, teachers = np.flatnonzero(~is_changed), np.searchsorted(kept, old.teachers)
     matcher = crowd.edited(old.matcher, kept[same], same)
+    # Earlier conflicts are checked again, since their rows may have moved.
     is_changed[: len(kept)] |= np.isin(kept, [c.row for c in old.calibration.conflicts])
-    return replace(
-        old,
-        roster=roster,
-        matcher=matcher,
-        calibration=crowd.calibration(matcher, teachers, rate, np.flatnonzero(is_changed)),
-        teachers=teachers,
-    )
+    calibration = replace(old.calibration, conflicts=())
+    if (
+        len(kept) < len(old.roster.names)
+        or len(groups) > RECALIBRATED * calibration.images
+        or rate != calibration.false_accept_rate
+    ):
+        calibration = crowd.calibration(matcher, teachers, rate)
+    calibration = crowd.checked(matcher, calibration, np.flatnonzero(is_changed))
+    return replace(old, roster=roster, matcher=matcher, calibration=calibration, teachers=teachers)
 
 
 def _intake(
@@ -165,10 +171,12 @@ def _intake(
     names = np.array(data.names or [f"image {index}" for index in range(len(seen))], object)
     is_fit = np.array([is_fit_to_enrol(faces) for faces in seen])
     counts = np.array([sum(face.evidence >= CLEAR for face in faces) for faces in seen])
+    # A small thing that only may be a face is not worth a mention.
+    has_rival = np.array([any(face.evidence >= CERTAIN for face in faces[1:]) for faces in seen])
     passed = Passed(
         names[counts == 0].tolist(),
         names[~is_fit & (counts > 1)].tolist(),
-        names[is_fit & (counts > 1)].tolist(),
+        names[is_fit & has_rival].tolist(),
         np.setdiff1d(labels, labels[is_fit]).tolist(),
     )
     if not is_fit.any():

@@ -14,6 +14,10 @@ from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType, Shape, Tile
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
+from multilinear.engine.threads import run_all
+
+#: The elements that are restored at a time.
+SLAB = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,16 @@ class WavesLayout(Layout):
     #: The step of the mean over axis 0 that was taken from the core, if one was.
     mean_step: float | None
     double: bool
+    #: Whether the core is coded in blocks, each with its length.
+    in_blocks: bool = False
 
     @property
     def coding_order(self) -> list[int]:
         """The two longest transformed axes, which carry the waves, and then the others."""
         waves = wave_axes(self.core_shape, self.modes)
-        return [*waves, *(axis for axis in range(len(self.core_shape)) if axis not in waves)]
+        # Neighbouring tiles have blocks of similar lengths.
+        first = (*waves, *(self.tiling.between_tiles if self.in_blocks else ()))
+        return list(dict.fromkeys([*first, *range(len(self.core_shape))]))
 
     def is_valid(self, shape: Shape, dtype: DType) -> bool:
         if not (0 < self.tiling.side <= 64 and _are_axes(self.tiling.axes, shape)):
@@ -47,6 +55,7 @@ class WavesLayout(Layout):
                 0 < rank <= length if axis in self.modes else rank == length
                 for axis, (rank, length) in enumerate(zip(self.core_shape, tiled, strict=True))
             )
+            and (not self.in_blocks or 2 <= len(self.modes) < len(tiled))
             and self.basis_elements(shape) <= 8 * prod(shape) + 10**7
             # No coded integers may overflow on their way to `dtype`.
             and (self.double or kernels.working_dtype(dtype) == SINGLE)
@@ -88,7 +97,10 @@ class Chunk:
             encoder.write(self.bases[axis].integers.T[:, None, :])
         for tensor in (self.core,) if self.mean is None else (self.mean, self.core):
             ordered = tensor.transpose(layout.coding_order)
-            encoder.write(ordered.reshape(_coding_shape(layout, tensor.shape)))
+            write = (
+                encoder.write_blocks if layout.in_blocks and tensor is self.core else encoder.write
+            )
+            write(ordered.reshape(_coding_shape(layout, tensor.shape)))
         return encoder.to_bytes()
 
     @classmethod
@@ -102,25 +114,43 @@ class Chunk:
         ranks = layout.core_shape
         bases = {a: Basis(decoder.read((ranks[a], 1, tiled[a]))[:, 0].T) for a in layout.modes}
         mean = None if layout.mean_step is None else read((1, *ranks[1:]))
-        return cls(layout, read(ranks), bases, mean)
+        if not layout.in_blocks:
+            return cls(layout, read(ranks), bases, mean)
+        places, integers = decoder.read_blocks(_coding_shape(layout, ranks))
+        core = np.zeros(ranks, integers.dtype)
+        core.transpose(order)[places] = integers
+        return cls(layout, core, bases, mean)
 
     def to_array(self, shape: Shape, dtype: DType, base: Array | None = None) -> Array:
         """The block as it is given back: added to any `base`, in its dtype, rounded and clipped."""
-        layout = self.layout
-        core = np.empty(layout.core_shape, DOUBLE if layout.double else SINGLE)
-        Source(self.core).map(lambda b, _: layout.levels.values(b, core.dtype), IN_CACHE, core)
-        if self.mean is not None and layout.mean_step is not None:
-            core += (self.mean * layout.mean_step).astype(core.dtype)
+        layout, out = self.layout, np.empty(shape, dtype)
         factors = {axis: basis.orthonormal().T for axis, basis in self.bases.items()}
-        for axis in kernels.contraction_order(core.shape, factors):
-            core = Data(Source(core), core.dtype).project({axis: factors[axis]})
+        working = DOUBLE if layout.double else SINGLE
+        mean = None if self.mean is None else (self.mean * (layout.mean_step or 0)).astype(working)
 
-        def finished(block: Array, tile: Tile) -> Array:
-            values = block + layout.offset
-            return rounded(values if base is None else values + base[tile].astype(DOUBLE), dtype)
+        def restore(rows: slice) -> None:
+            core = np.empty(self.core[rows].shape, working)
+            Source(self.core[rows]).map(
+                lambda b, _: layout.levels.values(b, working), IN_CACHE, core
+            )
+            if mean is not None:
+                core += mean
+            for axis in kernels.contraction_order(core.shape, factors):
+                core = Data(Source(core), working).project({axis: factors[axis]})
 
-        restored = Source(layout.tiling.joined(core, shape))
-        return restored.map(finished, IN_CACHE, np.empty(shape, dtype))
+            def finished(block: Array, tile: Tile) -> Array:
+                block += layout.offset
+                values = block if base is None else block + base[rows][tile].astype(DOUBLE)
+                return rounded(values, dtype)
+
+            Source(layout.tiling.joined(core, out[rows].shape)).map(finished, IN_CACHE, out[rows])
+
+        # Samples that were transformed apart are restored a few at a time, while in cache.
+        is_whole = 0 in (*layout.modes, *layout.tiling.axes)
+        step = shape[0] if is_whole else max(1, SLAB // prod(shape[1:]))
+        slabs = [slice(start, start + step) for start in range(0, shape[0], step)]
+        run_all(restore, slabs if len(slabs) > 1 else [slice(None)])
+        return out
 
 
 def _coding_shape(layout: WavesLayout, shape: Shape) -> Shape:

@@ -1,7 +1,9 @@
 """Find the coarsest quantisation of a block that meets its target, as measured by decoding it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import inf, log, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +30,9 @@ CLOSE_ENOUGH, MARGIN = 0.01, 2e-4
 ADDED_TO_RANKS = 0.05
 #: No move of a search scales the step by more than this.
 STRIDE = 50.0
+#: A core of large tiles is coded in blocks if it has more entries than the first number, and under
+#: the second share of them is not zero. In small tiles the lengths cost more than they save.
+LEAST_IN_BLOCKS, SPARSE = 500_000, 0.15
 
 #: By axis.
 Ranks = Mapping[int, int]
@@ -84,16 +89,22 @@ class _Prepared:
     def chunk(self, step: float) -> Chunk:
         core, mean = self.quantiser.integers(step), self._mean
         # Trailing slices of zeros go, and their directions with them.
+        present: Any = core if 0 in self._modes else core.any(axis=0, keepdims=True)
         for axis in self._modes:
             others = tuple(other for other in range(core.ndim) if other != axis)
-            used = core.any(axis=others) | (mean is not None and mean.any(axis=others))
+            used = present.any(axis=others) | (mean is not None and mean.any(axis=others))
             kept = (slice(None),) * axis + (slice(1 + np.flatnonzero(used).max(initial=0)),)
-            core, mean = core[kept], None if mean is None else mean[kept]
+            core, present, mean = core[kept], present[kept], None if mean is None else mean[kept]
         bases = {a: Basis(self._bases[a].integers[:, : core.shape[a]]) for a in self._modes}
         levels, mean_step = self.quantiser.levels(step), self._mean_step
         layout = WavesLayout(
             self._tiling, self._modes, core.shape, levels, self._offset, mean_step, self._double
         )
+        is_large = (
+            len(self._tiling.axes) == 2 and self._tiling.side > 8 and core.size > LEAST_IN_BLOCKS
+        )
+        if is_large and len(self._modes) > 1 and np.count_nonzero(core) < SPARSE * core.size:
+            layout = replace(layout, in_blocks=True)
         return Chunk(layout, core, bases, mean)
 
     def errors(self, chunk: Chunk, leading: int) -> Array:

@@ -3,10 +3,14 @@
 Entries go in waves: the anti-diagonals of the first two axes, whose neighbours all lie in earlier
 waves, so that a whole wave is one vector operation. Every probability comes from integer counts
 through integer arithmetic, so every machine decodes the same symbols.
+
+A block is the entries that share their other indices, such as one tile's frequencies. Where most
+blocks end early, each one's length is sent first, and its later waves are never visited.
 """
 
 from collections.abc import Callable
 from functools import cache
+from math import prod
 
 import constriction
 import numpy as np
@@ -30,6 +34,8 @@ _PLAIN_BITS = 16
 #: Magnitudes fall fast from wave to wave, so the encoder sends a gain for every so many entries.
 ENTRIES_PER_GAIN = 2000
 _GAIN_BITS = 6
+#: The waves of a tensor are no more than this, where its shape is ours to choose.
+MOST_WAVES = 4096
 _GAINS = np.array(
     [1, 2, 3, 4, 6, 8, 11, 16, 20, 25, 32, 40, 51, 64, 81, 102, 128, 181, 256, 362, 511]
 )
@@ -56,14 +62,24 @@ def _tables() -> tuple[Array, Array]:
     return (np.searchsorted(edges, np.arange(LARGE), "right") - 1).astype(np.uint8), counts
 
 
-def _walk(tensor: Array, first: int, choose_gains: _GainCoder, code: _WaveCoder) -> None:
-    """Visit the waves of a C-ordered tensor of two or more axes, predicting each from the last."""
+def _walk(
+    tensor: Array, first: int, choose_gains: _GainCoder, code: _WaveCoder, lengths: Array | None
+) -> None:
+    """Visit the waves of a C-ordered tensor of two or more axes, predicting each from the last.
+
+    `lengths` gives the number of waves in each block, and falls.
+    """
     rows, columns = tensor.shape[:2]
     entries, contexts_of = tensor.reshape(rows * columns, -1), _tables()[0]
-    rows_per_gain = -(-ENTRIES_PER_GAIN // entries.shape[1])
     # Per row, a running mean of the magnitudes up to the last wave.
-    trail = np.full((rows + 1, entries.shape[1]), max(1, first) << FRACTION, np.int64)
+    trail = np.empty((rows + 1, entries.shape[1]), np.int64)
+    trail[1] = max(1, first) << FRACTION
     for wave in range(rows + columns - 1):
+        if lengths is not None:
+            if not (blocks := int(np.count_nonzero(lengths > wave))):
+                return
+            entries, trail, lengths = entries[:, :blocks], trail[:, :blocks], lengths[:blocks]
+        rows_per_gain = -(-ENTRIES_PER_GAIN // entries.shape[1])
         low, high = max(0, wave - columns + 1), min(rows - 1, wave) + 1
         trail[0] = trail[1]
         if 0 < wave < rows:
@@ -83,6 +99,13 @@ def _walk(tensor: Array, first: int, choose_gains: _GainCoder, code: _WaveCoder)
         mean += own
         mean >>= 1
         np.maximum(mean, 8, out=trail[low + 1 : high + 1])
+
+
+def codable(shape: Shape) -> Shape:
+    """`shape`, unless it has too many waves or too few axes. Then one of no fewer entries."""
+    if len(shape) > 1 and shape[0] + shape[1] <= MOST_WAVES:
+        return shape
+    return (32, 32, -(-prod(shape) // 1024))
 
 
 class _Statistics:
@@ -119,7 +142,20 @@ class Encoder:
     def to_bytes(self) -> bytes:
         return bytes(self._coder.get_compressed().astype("<u4").tobytes())
 
-    def write(self, tensor: Array) -> None:
+    def write_blocks(self, tensor: Array) -> None:
+        """As `write`, for a tensor of three or more axes whose blocks mostly end early."""
+        places = np.nonzero(tensor != 0)
+        rows, columns, blocks = *places[:2], np.ravel_multi_index(places[2:], tensor.shape[2:])
+        lengths = np.zeros(codable(tensor.shape[2:]), int)
+        np.maximum.at(lengths.ravel(), blocks, rows + columns + 1)
+        self.write(lengths)
+        order = np.argsort(-lengths.ravel(), kind="stable")[: np.count_nonzero(lengths)]
+        ordered, ranks = np.zeros((*tensor.shape[:2], len(order)), tensor.dtype), lengths.flatten()
+        ranks[order] = np.arange(len(order))
+        ordered[rows, columns, ranks[blocks]] = tensor[places]
+        self.write(ordered, lengths.ravel()[order])
+
+    def write(self, tensor: Array, lengths: Array | None = None) -> None:
         if not tensor.size:
             return
         tensor, statistics = np.ascontiguousarray(tensor), _Statistics()
@@ -158,7 +194,7 @@ class Encoder:
             return statistics.code_gains(write)
 
         if peak:
-            _walk(tensor, first, write_gains, write_wave)
+            _walk(tensor, first, write_gains, write_wave, lengths)
 
     def _write_numbers(self, numbers: Array) -> None:
         if numbers.size:
@@ -179,7 +215,16 @@ class Decoder:
         words = np.frombuffer(content, "<u4").astype(np.uint32)
         self._coder = constriction.stream.queue.RangeDecoder(words)
 
-    def read(self, shape: Shape) -> Array:
+    def read_blocks(self, shape: Shape) -> tuple[tuple[Array, ...], Array]:
+        """What `write_blocks` wrote, as the indices and the values of the non-zero entries."""
+        lengths = self.read(codable(shape[2:])).ravel()[: prod(shape[2:])]
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths > 0)]
+        ordered = self.read((*shape[:2], len(order)), lengths[order])
+        found = np.flatnonzero(ordered != 0)
+        rows, columns, blocks = np.unravel_index(found, ordered.shape)
+        return (rows, columns, *np.unravel_index(order[blocks], shape[2:])), ordered.ravel()[found]
+
+    def read(self, shape: Shape, lengths: Array | None = None) -> Array:
         if 0 in shape:
             return np.zeros(shape, np.int32)
         first, peak = self._read_numbers(2).tolist()
@@ -209,7 +254,7 @@ class Decoder:
         if not first <= peak <= LARGEST_MAGNITUDE:
             raise ValueError("a coded value is out of range")
         if peak:
-            _walk(tensor, first, read_gains, read_wave)
+            _walk(tensor, first, read_gains, read_wave, lengths)
         return tensor
 
     def _read_numbers(self, count: int) -> Array:

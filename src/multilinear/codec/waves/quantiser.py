@@ -28,6 +28,13 @@ class Levels:
     bias: float
 
     def values(self, integers: Array, dtype: DType) -> Array:
+        if np.count_nonzero(is_present := integers != 0) < integers.size // 4:
+            values, present = np.zeros(integers.shape, dtype), np.flatnonzero(is_present)
+            values.ravel()[present] = self._values(integers.take(present), dtype)
+            return values
+        return self._values(integers, dtype)
+
+    def _values(self, integers: Array, dtype: DType) -> Array:
         magnitudes = np.abs(integers)
         corrections = (np.array([0, self.one - 1, self.bias]) * self.step).astype(dtype)
         values = magnitudes.astype(dtype)
@@ -71,8 +78,12 @@ class Quantiser:
 
     def integers(self, step: float) -> Array:
         def rounded(block: Array, tile: Tile) -> Array:
-            magnitudes = self._magnitudes(np.abs(block), self._nearby[tile], step)
-            return np.asarray(np.copysign(magnitudes, block))
+            sizes, integers = np.abs(block).ravel(), np.zeros(block.size, out.dtype)
+            # Most entries are under half a step, and need no more thought.
+            large = np.flatnonzero(sizes >= step / 2)
+            magnitudes = self._magnitudes(sizes[large], self._nearby[tile].take(large), step)
+            integers[large] = np.copysign(magnitudes, block.take(large))
+            return integers.reshape(block.shape)
 
         out = np.empty(self._core.shape, np.int32 if self.peak / step < 2**30 else np.int64)
         return Source(self._core).map(rounded, Blocking(size=1 << 17), out)
