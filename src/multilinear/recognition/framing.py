@@ -23,11 +23,14 @@ Find = Literal["auto", "face", "none"]
 
 #: The framing is judged from the first number of images or, if they leave a doubt, the second.
 SAMPLES = 8, 24
-#: Images show faces if this share has a clear one, or the second share a certain one.
+#: Small images show faces if the first share has a clear one, or the second a certain one.
 MOSTLY, SOME = 0.85, 0.25
-#: The least cosine with the prior's mean face. Photographs have about 0.975, and drawings, of which
-#: the prior knows nothing, about 0.94.
-LIFELIKE = 0.958
+#: From this many pixels a side a false face is rare, so this share is enough. The other images may
+#: be profiles, whose clothes must not be matched for that.
+LARGE, FEW = 120, 0.12
+#: The least cosine with the prior's mean face, for faces of these widths. Photographs have about
+#: 0.975. Drawings, of which the prior knows nothing, have 0.93, or 0.95 when they are small.
+WIDTHS, LIFELIKE = (70, 130), (0.968, 0.958)
 #: In a crop, the face's frame covers more than this share of the picture.
 CROP = 0.53
 #: Beside other faces, the one to enrol must be this many times as wide.
@@ -90,9 +93,10 @@ def framing_of(data: Dataset, find: Find, method: str) -> Framing:
             seen = data.some_pictures(_main_face, count)
         evidence = np.array([face.evidence if face else 0 for face, _ in seen])
         clear, certain = np.mean(evidence >= CLEAR), np.mean(evidence >= CERTAIN)
-        if len(seen) < count or certain >= 2 * SOME or (certain == 0 and clear <= 0.5):
+        is_large = np.median([min(shape) for _, shape in seen]) >= LARGE
+        if len(seen) < count or certain >= 2 * SOME or not (clear if is_large else certain):
             break
-    if clear < MOSTLY and certain < SOME:
+    if not (clear >= FEW if is_large else clear >= MOSTLY or certain >= SOME):
         return Framing("pictures")
     found = [(face.frame, shape) for face, shape in seen if face and face.evidence >= CLEAR]
     if np.median([frame.width**2 / prod(shape) for frame, shape in found]) < CROP:
@@ -140,7 +144,7 @@ def _main_face(pixels: Array) -> tuple[Face | None, tuple[int, ...]]:
     # Profiles are left out, so that having OpenCV does not change the decision.
     for face in finder().faces(picture := Picture.in_grey(pixels), profiles=False)[:1]:
         texture, mean = fine_texture(picture.cut(face.features, FACE_SIDE)[None]), variation().mean
-        if texture @ mean >= LIFELIKE * np.linalg.norm(mean):
+        if texture @ mean >= np.interp(face.frame.width, WIDTHS, LIFELIKE) * np.linalg.norm(mean):
             return face, picture.shape
     return None, picture.shape
 
