@@ -106,7 +106,8 @@ def framing_of(data: Dataset, find: Find, method: str) -> Framing:
     if certain < SOME:
         return Framing("pictures")
     places = [np.array([f.centre.real, f.centre.imag, f.width]) / shape[1] for f, shape in found]
-    return Framing("crops", tuple(np.median(places, axis=0).tolist()))
+    # Coarsely, since it outlives anybody who is forgotten.
+    return Framing("crops", tuple(np.median(places, axis=0).round(2).tolist()))
 
 
 def sightings(
