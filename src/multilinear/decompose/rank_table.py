@@ -50,7 +50,7 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: fl
     errors are precise enough to be compared with `budget`.
     """
     shape = kernels.projected_shape(data.shape, bases)
-    ranks = _candidates({axis: (fewest[axis], shape[axis]) for axis in sorted(fewest)})
+    ranks = candidate_ranks({axis: (fewest[axis], shape[axis]) for axis in sorted(fewest)})
     uncut = tuple(axis for axis in range(len(shape)) if axis not in ranks)
     centring, working = data.centring, data.put_factors(bases)
     # Per axis, the matrix that adds up the slices between neighbouring candidate ranks.
@@ -80,7 +80,8 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: fl
     return RankTable(ranks, outside + truncation_errors(energy))
 
 
-def _candidates(spans: Mapping[int, tuple[int, int]]) -> dict[int, Array]:
+def candidate_ranks(spans: Mapping[int, tuple[int, int]]) -> dict[int, Array]:
+    """Per axis, the ranks from its least to its greatest, thinned out if they are too many."""
     counts = {axis: max(1, high - low + 1) for axis, (low, high) in spans.items()}
     while prod(counts.values()) > MAX_CHOICES or max(counts.values()) > 1000:
         widest = max(counts, key=counts.__getitem__)

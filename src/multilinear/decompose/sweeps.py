@@ -5,12 +5,20 @@ unfolding of X multiplied by every other U_jᵀ. A sweep replaces each factor in
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import prod
+from math import isnan, nan, prod
 
 import numpy as np
 
 from multilinear.decompose.hosvd import all_orthogonal, cheapest_order, with_factors
+from multilinear.decompose.pilot import (
+    MisleadingSampleError,
+    pilot_factor,
+    pilot_order,
+    pilot_sample,
+    pilot_settled,
+)
 from multilinear.decompose.result import Decomposition
 from multilinear.engine import kernels
 from multilinear.engine.alternating import (
@@ -21,6 +29,7 @@ from multilinear.engine.alternating import (
     similarity_settled,
 )
 from multilinear.engine.arrays import DOUBLE, Array, Factors
+from multilinear.engine.audit import Audit
 from multilinear.engine.data import Data
 from multilinear.engine.spectrum import EXACT, SUBSPACE, Accuracy, Keep, Spectrum, leading
 from multilinear.engine.unfolding import Unfolding
@@ -51,10 +60,10 @@ class Fit:
     converged: bool = False
 
     @classmethod
-    def outright(cls, axis: int, factor: Array, squared_error: float) -> "Fit":
-        """A single factor, as one sweep from the identity would have found it."""
-        sweep = Sweep({axis: _similarity(factor, np.eye(*factor.shape))}, squared_error)
-        return cls({axis: factor}, (sweep,), converged=True)
+    def outright(cls, factors: Factors, squared_error: float) -> "Fit":
+        """Factors that need no more sweeps, as if one sweep from the identity had found them."""
+        similarity = {axis: _similarity(u, np.eye(*u.shape)) for axis, u in factors.items()}
+        return cls(dict(factors), (Sweep(similarity, squared_error),), converged=True)
 
     @property
     def squared_error(self) -> float:
@@ -72,21 +81,41 @@ def run_sweeps(
 
     With no `start`, the first sweep is the sequential HOSVD. No update raises the error, so the
     result is never worse than that. `bases` holds the leading directions of the modes' whole
-    unfoldings, if they are known.
+    unfoldings, if they are known. In a large collection the first factor, by far the dearest,
+    comes from a few samples, unless an audit of all of them shows that it misleads.
     """
     if not ranks:
         return Fit({}, (Sweep({}, 0.0),), converged=True)
     order = list(start) if start else cheapest_order(data.shape, ranks)
     ranks = {axis: ranks[axis] for axis in order}
+    can_audit = stop.rule == "objective" and stop.max_iter > 1 and not (start or bases)
+    if can_audit and (sample := pilot_sample(data, order := pilot_order(data.shape, ranks))):
+        with suppress(MisleadingSampleError):
+            in_turn = {axis: ranks[axis] for axis in order}
+            audit = pilot_factor(sample, in_turn)
+            return _sweeps(data, in_turn, stop, {}, {audit.axis: audit.factor}, audit)
+    return _sweeps(data, ranks, stop, start or {}, {} if start else _first_factor(ranks, bases))
+
+
+def _sweeps(
+    data: Data,
+    ranks: Mapping[int, int],
+    stop: StopRule,
+    start: Factors,
+    first_update: Factors,
+    audit: Audit | None = None,
+) -> Fit:
+    """`first_update` holds that update's result, if it is known, and `audit` checks it."""
     on_objective = stop.rule == "objective"
     # One factor alone is found outright, so nothing later would correct a loose solution.
     loose = on_objective and len(ranks) > 1 and stop.tol >= DEFAULT_TOLERANCE["objective"]
 
     def update(fit: Fit) -> Fit:
-        known = {} if fit.factors else _first_factor(ranks, bases)
-        factors = fit.factors | known
+        known = {} if fit.history else first_update
+        factors = {**fit.factors, **known}
         unknown = {axis: rank for axis, rank in ranks.items() if axis not in known}
-        spectra = sweep_once(data, unknown, factors, SUBSPACE if loose else EXACT)
+        pending = audit if len(fit.history) < 2 else None
+        spectra = sweep_once(data, unknown, factors, SUBSPACE if loose else EXACT, pending)
         sweep = _measured(data, fit, factors, spectra)
         if fit.history and sweep.squared_error > fit.squared_error:  # Only rounding raises it.
             if on_objective:
@@ -98,23 +127,39 @@ def run_sweeps(
         last = fit.history[-1]
         if not on_objective:
             return similarity_settled(len(fit.history), min(last.similarity.values()), stop.tol)
-        if fit is before or len(ranks) == 1 or _is_rounding(data, last.squared_error):
+        if len(ranks) == 1 or _is_rounding(data, last.squared_error):
+            return True
+        if audit and len(before.history) == 1:
+            return pilot_settled(data, last.squared_error, last.gains, stop.tol)
+        if fit is before:
             return True
         return objective_settled([s.squared_error for s in fit.history[-3:]], last.gains, stop.tol)
 
-    fit, _, converged = alternate(update, Fit(dict(start or {}), ()), has_converged, stop.max_iter)
+    fit, _, converged = alternate(update, Fit(dict(start), ()), has_converged, stop.max_iter)
     return Fit(fit.factors, fit.history, converged)
 
 
 def sweep_once(
-    data: Data, ranks: Mapping[int, int], factors: dict[int, Array], accuracy: Accuracy = EXACT
+    data: Data,
+    ranks: Mapping[int, int],
+    factors: dict[int, Array],
+    accuracy: Accuracy = EXACT,
+    audit: Audit | None = None,
 ) -> dict[int, Spectrum]:
-    """Update `factors` in place, in the order of `ranks`. A mode without one yet is left whole."""
+    """Update `factors` in place, in the order of `ranks`. A mode without one yet is left whole.
+
+    An `audit` is filled in by the first update that uses its factor, and judged by the one that
+    replaces it.
+    """
     spectra, tensor = {}, _PartialProduct(data, list(ranks))
     for axis, rank in ranks.items():
         matrix = tensor.times_all_but(axis, factors)
-        spectra[axis] = leading(matrix, Keep(rank), accuracy, _warm_start(factors.get(axis), rank))
-        factors[axis] = spectra[axis].vectors
+        if audit and list(factors) == [audit.axis]:
+            matrix = replace(matrix, audit=audit)
+        found = leading(matrix, Keep(rank), accuracy, _warm_start(factors.get(axis), rank))
+        if audit and axis == audit.axis and not audit.confirms(found.gram, found.values[-1]):
+            raise MisleadingSampleError
+        spectra[axis], factors[axis] = found, found.vectors
     return spectra
 
 
@@ -180,8 +225,12 @@ def _measured(data: Data, before: Fit, factors: Factors, spectra: Mapping[int, S
         if error > max(GAINS_FLOOR * data.energy, before.history[0].squared_error / 2):
             return Sweep(similarity, error, gains)
     *_, last = spectra.values()
-    error = data.lost_energy(factors, data.energy - (last.energy - last.discarded))
-    return Sweep(similarity, error, gains)
+    return Sweep(similarity, data.lost_energy(factors, lost_by(data, last), last.steadiness), gains)
+
+
+def lost_by(data: Data, update: Spectrum) -> float:
+    """The squared error after `update`, as a difference of energies."""
+    return data.energy - (update.energy - update.discarded)
 
 
 def _is_rounding(data: Data, squared_error: float) -> bool:
@@ -193,14 +242,17 @@ def _similarity(new: Array, old: Array) -> float:
 
 
 def _gains(spectra: Mapping[int, Spectrum], previous: Factors) -> tuple[float, ...]:
-    """The energy that each update recovered, if every one of them formed a Gram matrix.
+    """The energy that each update recovered, if that is known for all of them."""
+    gains = tuple(gain_over(found, previous[axis]) for axis, found in spectra.items())
+    return () if any(map(isnan, gains)) else gains
 
-    The old and the new factor are judged by the same matrix, so that its rounding cancels.
+
+def gain_over(update: Spectrum, old: Array) -> float:
+    """The energy that `update` keeps beyond what `old` did, or NaN if it formed no Gram matrix.
+
+    Both factors are judged by the same matrix, so that its rounding cancels.
     """
-    gains = []
-    for axis, found in spectra.items():
-        old, new = previous[axis], found.vectors
-        if found.gram is None or not old.dtype == new.dtype == DOUBLE:
-            return ()
-        gains.append(float(np.vdot(new, found.gram @ new) - np.vdot(old, found.gram @ old)))
-    return tuple(max(0.0, gain) for gain in gains)
+    gram, new = update.gram, update.vectors
+    if gram is None or not old.dtype == new.dtype == DOUBLE:
+        return nan
+    return max(0.0, float(np.vdot(new, gram @ new) - np.vdot(old, gram @ old)))

@@ -1,15 +1,20 @@
 """A source as the solvers see it: finite numbers, perhaps centred, at a working precision."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from math import sqrt
+from random import Random
 
 from multilinear.engine import arrays, kernels
-from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
+from multilinear.engine.arrays import DOUBLE, HOST, SINGLE, Array, DType, Factors, Shape, Tile
 from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking
 from multilinear.engine.sources.source import Mapped, Source
 
 #: Below this share of the energy, rounding shows in "total minus kept". On flat backgrounds,
 #: float32 products round the same way every time, which biases the kept energy by some 3e-7.
 SUBTRACTION_FLOOR = {SINGLE: 4e-3, DOUBLE: 1e-8}
+#: Dithering is trusted to divide that bias by at most this.
+MOST_DITHER_GAIN = 16
 
 
 def sample_axes(shape: Shape) -> Shape:
@@ -76,6 +81,12 @@ class Data:
         return self.record_energy(self.source.reduce(squares, Blocking())[0])
 
     @property
+    def uncentred_energy(self) -> float:
+        """What relative errors refer to, so that centred and plain fits compare."""
+        offset = 0.0 if self.mean is None else self.shape[0] * kernels.sum_of_squares(self.mean)
+        return self.energy + offset
+
+    @property
     def lacks_energy(self) -> bool:
         """Whether the next pass should measure the energy on its way."""
         return self._energy is None
@@ -92,6 +103,35 @@ class Data:
 
     def put_factors(self, factors: Factors) -> Factors:
         return self.source.backend.put_factors(factors, self.dtype)
+
+    @property
+    def can_dither(self) -> bool:
+        """Whether the total energy is exact, so that only the products' rounding biases errors."""
+        source = self.source
+        is_exact = source.dtype.itemsize == 1 and self.mean is None
+        return is_exact and self.dtype == SINGLE and source.backend is HOST and not self.is_small
+
+    def dithered(self, factors: Factors) -> Callable[[Tile], tuple[Factors, float]]:
+        """For a block, working factors whose products are too large by a gain, and that gain.
+
+        Each block has its own gain, so that their rounding errors differ and average out.
+        """
+        working = self.put_factors(factors)
+        if not (factors and self.can_dither):
+            return lambda _: (working, 1.0)
+        first = kernels.contraction_order(self.shape, factors)[0]
+
+        def for_block(tile: Tile) -> tuple[Factors, float]:
+            gain = 1 + Random(str(tile)).random()
+            return {**working, first: (gain * factors[first]).astype(SINGLE)}, gain
+
+        return for_block
+
+    def steadiness(self, energy: float, squared_energies: float) -> float:
+        """By how much dithering divided the bias, given sums over the blocks of a pass."""
+        if not (self.can_dither and squared_energies):
+            return 1.0
+        return min(MOST_DITHER_GAIN, energy / sqrt(squared_energies))
 
     def in_double(self) -> "Data":
         return replace(self, dtype=DOUBLE)
@@ -157,10 +197,10 @@ class Data:
 
         return float(self.source.reduce(lost, Blocking(set(factors)))[0]) if factors else 0.0
 
-    def can_subtract(self, difference: float) -> bool:
+    def can_subtract(self, difference: float, steadiness: float = 1) -> bool:
         """Whether a difference of energies is large enough to stand clear of rounding."""
-        return difference >= SUBTRACTION_FLOOR[self.dtype] * self.energy
+        return difference * steadiness >= SUBTRACTION_FLOOR[self.dtype] * self.energy
 
-    def lost_energy(self, factors: Factors, estimate: float) -> float:
+    def lost_energy(self, factors: Factors, estimate: float, steadiness: float = 1) -> float:
         """`estimate`, a difference of energies, or the measured residual if that is noise."""
-        return estimate if self.can_subtract(estimate) else self.residual(factors)
+        return estimate if self.can_subtract(estimate, steadiness) else self.residual(factors)

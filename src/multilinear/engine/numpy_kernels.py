@@ -1,6 +1,6 @@
 """The kernels tuned for NumPy, its BLAS and a CPU's cache. `kernels` says what each computes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from math import prod
 
@@ -17,6 +17,9 @@ FEW_RESULTS = 8192
 UNPACKED_PRODUCT, THIN_RANK = 1_000_000, 48
 #: Float32 squares are summed in rows of this length; 8-bit rows then sum almost exactly.
 SQUARES_ROW = 1024
+
+#: Is shown a piece of a block as floats, its first product, and the axis of that product.
+Watcher = Callable[[Array, Array, int], None]
 
 
 def cast(block: Array, dtype: DType, mean: Array | None = None, out: Array | None = None) -> Array:
@@ -90,7 +93,13 @@ def contract_axis(x: Array, factor: Array, axis: int, out: Array | None = None) 
 
 
 def project(
-    block: Array, factors: Factors, dtype: DType, mean: Array | None, *, measure: bool = False
+    block: Array,
+    factors: Factors,
+    dtype: DType,
+    mean: Array | None,
+    *,
+    measure: bool = False,
+    watch: Watcher | None = None,
 ) -> tuple[Array, float]:
     """The first contraction casts a piece at a time, so a large block is never whole as floats.
 
@@ -101,10 +110,11 @@ def project(
         if layout != sorted(layout):
             moved = {layout.index(axis): factor for axis, factor in factors.items()}
             mean = None if mean is None else mean.transpose(layout)
-            result, energy = project(block.transpose(layout), moved, dtype, mean, measure=measure)
+            block = block.transpose(layout)
+            result, energy = project(block, moved, dtype, mean, measure=measure, watch=watch)
             return result.transpose(np.argsort(layout).tolist()), energy
     order = contraction_order(block.shape, factors)
-    if not order or (block.size <= CACHE_ELEMENTS and block.flags.c_contiguous):
+    if not order or (block.size <= CACHE_ELEMENTS and block.flags.c_contiguous and not watch):
         result = cast(block, dtype, mean)
         energy = sum_of_squares(result) if measure else 0.0
     else:
@@ -116,6 +126,8 @@ def project(
                 contract_axis(piece, factor, first, target)
             else:
                 target[...] = contract_axis(piece, factor, first)
+            if watch:
+                watch(piece, target, first)
         order = contraction_order(result.shape, {axis: factors[axis] for axis in order[1:]})
     for axis in order:
         result = contract_axis(result, factors[axis], axis)

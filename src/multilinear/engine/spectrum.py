@@ -78,6 +78,8 @@ class Spectrum:
     discarded: float
     #: The Gram matrix that the vectors come from, where one was formed.
     gram: Array | None = None
+    #: How much less than usual rounding biases the energies; see `Data.steadiness`.
+    steadiness: float = 1
 
 
 def leading(
@@ -173,8 +175,9 @@ def _choose_solver(matrix: Unfolding, keep: Keep) -> Callable[..., Spectrum | No
         # Multiplying by a block of vectors and back costs 4 * block. An iteration makes some 10
         # such passes over T. A Gram matrix costs `width` to form, and then its own iteration
         # makes some 16 passes over a matrix that is width / height as large as T.
-        block = keep.rank + 10
-        is_cheaper = width * (1 + 64 * block / matrix.height) <= 40 * block
+        # Each pass of either kind also has to project the data.
+        block, projecting = keep.rank + 10, 2 * sum(map(len, matrix.factors.values()))
+        is_cheaper = width * (1 + 64 * block / matrix.height) <= 40 * block + 4 * projecting
         is_direct = is_cheaper and _gram_bytes(matrix) <= matrix.data.source.memory
     return _solve_by_gram if is_direct else _solve_by_iteration
 
@@ -183,7 +186,7 @@ def _solve_by_gram(
     matrix: Unfolding, keep: Keep, accuracy: Accuracy, start: Array | None, resolution: float
 ) -> Spectrum:
     require_room(keep.rank or matrix.width, matrix.width, matrix.width)
-    gram, energy = matrix.gram()
+    gram, energy, steadiness = matrix.measured_gram()
     if keep.rank is None:
         values, vectors = eigen.all_eigenpairs(gram)
     else:
@@ -192,7 +195,7 @@ def _solve_by_gram(
         if len(values) < len(gram):
             values, vectors = eigen.all_eigenpairs(gram)
         values, vectors = _resolve_tail(matrix, values.copy(), vectors.copy(), keep, energy)
-    return _cut(gram, values, vectors, keep, energy)
+    return replace(_cut(gram, values, vectors, keep, energy), steadiness=steadiness)
 
 
 def _cut(gram: Array, values: Array, vectors: Array, keep: Keep, energy: float) -> Spectrum:

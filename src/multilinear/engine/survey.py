@@ -83,13 +83,6 @@ class Survey:
                 return peak
         return peak_of(self.span, source.dtype)
 
-    @property
-    def uncentred_energy(self) -> float:
-        """What relative errors refer to, so that centred and plain fits compare."""
-        data = self.data
-        offset = 0.0 if data.mean is None else data.shape[0] * kernels.sum_of_squares(data.mean)
-        return data.energy + offset
-
 
 def survey(source: Source, *, center: bool = False, max_error: float | None = None) -> Survey:
     """Check the values, choose the precision and, if asked, find the mean sample."""

@@ -4,19 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from multilinear.engine import arrays, kernels
+from multilinear.engine import arrays, kernels, numpy_kernels
 from multilinear.engine.arrays import DOUBLE, Array, DType, Factors, Shape, Tile
-from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel, inside, tiles
-from multilinear.engine.data import Data
+from multilinear.engine.audit import Audit, missed_fibres
+from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel, Terms, inside, tiles
+from multilinear.engine.data import MOST_DITHER_GAIN, Data
 
 #: Rows per block that make adding the block's Gram matrix to the sum a minor cost.
 GRAM_ROWS = 2048
 #: A product with longer rows than this is summed from squarer blocks, of so many samples.
 LONGEST_ROW, SAMPLES_PER_PRODUCT = 4096, 512
+
+
+class Product(NamedTuple):
+    """A product that is summed over the rows of T, and the energy of T."""
+
+    total: Array
+    energy: float
+    #: See `Data.steadiness`.
+    steadiness: float
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class Unfolding:
     factors: Factors = field(default_factory=dict)
     #: Whether rows of float32 data are multiplied with each other in float64.
     sums_in_double: bool = False
+    #: To be filled in by any pass. Its factor must be the only one, and the blocks NumPy's.
+    audit: Audit | None = None
 
     @property
     def dtype(self) -> DType:
@@ -61,9 +73,12 @@ class Unfolding:
     def gram(self, basis: Array | None = None) -> tuple[Array, float]:
         """TᵀT, or (T basis)ᵀ(T basis), and the energy of T."""
         if basis is None:
-            return self._sum(kernels.gram, self.width)
+            return self.measured_gram()[:2]
         rotation = self.data.put(basis, self.dtype)
-        return self._sum(lambda rows: kernels.gram(rows @ rotation), self.width)
+        return self._sum(lambda rows: kernels.gram(rows @ rotation), self.width)[:2]
+
+    def measured_gram(self) -> Product:
+        return self._sum(kernels.gram, self.width)
 
     def apply(self, vectors: Array) -> tuple[Array, float]:
         """TᵀT `vectors`, without TᵀT, and the energy of T."""
@@ -75,7 +90,7 @@ class Unfolding:
         if not self.factors and self.width > 4 * LONGEST_ROW:
             return self._apply_in_pieces(vectors)
         working = self.data.put(vectors, self.dtype)
-        return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])
+        return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])[:2]
 
     def times(self, vectors: Array) -> Array:
         """T `vectors`. No row axis may be projected."""
@@ -152,18 +167,59 @@ class Unfolding:
     def _blocking(self, columns: int) -> Blocking:
         size = max(CACHE_ELEMENTS, self.width * min(GRAM_ROWS, 4 * columns))
         blocking = self.data.blocking(self.factors, self.axes, size)
+        if self.factors and self.data.can_dither:
+            # Dithering needs many blocks to average over.
+            share = prod(self.data.shape) / blocking.shrink / MOST_DITHER_GAIN**2
+            size = min(size, max(int(share), self.width * GRAM_ROWS // 2))
+            blocking = replace(blocking, size=size)
         fixed_bytes = self.width * columns * DOUBLE.itemsize
         return replace(blocking, fixed_bytes=fixed_bytes)
 
-    def _sum(self, product: Callable[[Array], Array], columns: int) -> tuple[Array, float]:
-        data, is_projected = self.data, bool(self.factors)
+    def _sum(self, product: Callable[[Array], Array], columns: int) -> Product:
+        """The sum over blocks of `product`, which is quadratic in their rows."""
+        data = self.data
+        if self.factors:
+            return self._sum_projected(product, columns)
         rows_of = self._rows(measure=data.lacks_energy)
 
-        def terms(block: Array, tile: Tile) -> tuple[Array, float, float]:
-            rows, before = rows_of(block, tile)
-            after = kernels.sum_of_squares(rows) if is_projected else before
-            return arrays.to_host(product(rows)), after, before
+        def terms(block: Array, tile: Tile) -> tuple[Array, float]:
+            rows, energy = rows_of(block, tile)
+            return arrays.to_host(product(rows)), energy
 
-        total, energy, data_energy = data.source.reduce(terms, self._blocking(columns))
-        data.record_energy(data_energy)
-        return total, energy if is_projected else data.energy
+        total, energy = data.source.reduce(terms, self._blocking(columns))
+        return Product(total, data.record_energy(energy), 1.0)
+
+    def _sum_projected(self, product: Callable[[Array], Array], columns: int) -> Product:
+        data, axes, dtype, audit = self.data, self.axes, self.dtype, self.audit
+        centring, measure, dithered = data.centring, data.lacks_energy, data.dithered(self.factors)
+        rate = audit.draws_per_element(data.shape) if audit else 0.0
+
+        def terms(block: Array, tile: Tile) -> Terms:
+            factors, gain = dithered(tile)
+            drawn: list[Array] = []
+
+            def draw(piece: Array, kept: Array, axis: int) -> None:
+                (factor,) = factors.values()
+                drawn.append(missed_fibres(piece, kept, axis, factor, gain, rate))
+
+            if rate:
+                shift = centring.shift(block, tile)
+                projected, before = numpy_kernels.project(
+                    block, factors, centring.dtype, shift, measure=measure, watch=draw
+                )
+            else:
+                projected, before = centring.project(block, tile, factors, measure=measure)
+            rows = kernels.as_matrix(projected, axes, dtype)
+            after, total = kernels.sum_of_squares(rows) / gain**2, arrays.to_host(product(rows))
+            missed = kernels.gram(np.concatenate(drawn)) if drawn else 0.0
+            return _divided(total, gain**2), after, after**2, before, missed
+
+        total, energy, squares, before, missed = data.source.reduce(terms, self._blocking(columns))
+        data.record_energy(before)
+        if audit:
+            audit.missed = missed
+        return Product(total, energy, data.steadiness(energy, squares))
+
+
+def _divided(total: Array, divisor: float) -> Array:
+    return total if divisor == 1 else np.multiply(total, 1 / divisor, dtype=DOUBLE)

@@ -5,40 +5,30 @@ where P multiplies each mode k by U_k U_kᵀ. Given the others, the best U_k hol
 eigenvectors of the mode-k scatter of the samples projected on them. `run_sweeps` alternates that.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal
 
 import numpy as np
 
-from multilinear.decompose.rank_table import (
-    THOROUGH_UP_TO,
-    RankTable,
-    cheapest,
-    error_budget,
-    rank_table,
-    stored_numbers,
-)
+from multilinear.decompose.piloted_search import smallest_fit_by_pilot
+from multilinear.decompose.rank_search import smallest_fit
+from multilinear.decompose.rank_table import error_budget
 from multilinear.decompose.sweeps import Fit, run_sweeps
 from multilinear.engine import kernels
-from multilinear.engine.alternating import Criterion, stop_rule
+from multilinear.engine.alternating import Criterion, StopRule, stop_rule
 from multilinear.engine.arrays import DOUBLE, Array, Backend, DType, Factors, Shape, reshape
-from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.moments import Moments
-from multilinear.engine.progress import stage
 from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks
 from multilinear.engine.sources.source import Source
-from multilinear.engine.spectrum import Keep, leading, spectrum_of_gram
+from multilinear.engine.spectrum import Keep, spectrum_of_gram
 from multilinear.engine.survey import needs_double, survey
-from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.subspaces.quality import Quality
 from multilinear.subspaces.reducer import Decoder, ModewiseModel
 
 DEFAULT_MAX_ERROR = 0.05
-#: On large data, another fit must promise to save this share of the size.
-WORTH_A_TRY = 0.003
 
 
 @dataclass(frozen=True)
@@ -128,8 +118,10 @@ def fit_csa(
         return run_sweeps(data, ranks, rule, start, bases)
 
     if by_mode is None:
-        budget = error_budget(max_error or DEFAULT_MAX_ERROR, surveyed.uncentred_energy)
-        fit = _smallest_fit(data, budget, sweep)
+        bound = max_error or DEFAULT_MAX_ERROR
+        is_default = init == "auto" and rule == StopRule()
+        quick = smallest_fit_by_pilot(data, bound) if is_default else None
+        fit = quick or smallest_fit(data, error_budget(bound, data.uncentred_energy), sweep)
     else:
         fit = sweep({mode + 1: rank for mode, rank in by_mode.items()})
     quality = Quality.of(surveyed, fit.squared_error)
@@ -143,7 +135,7 @@ def csa_from_moments(moments: Moments, *, ranks: RankRequest, center: bool, **_:
     if not center:
         scatter = scatter + moments.n_samples * moments.scatter_of(moments.means)
     found = spectrum_of_gram(scatter, Keep(rank))
-    fit = Fit.outright(mode + 1, found.vectors, found.discarded)
+    fit = Fit.outright({mode + 1: found.vectors}, found.discarded)
     quality = Quality.of_moments(moments, found.discarded)
     return _model(moments.sample_shape, fit, mean if center else None, quality, False)
 
@@ -187,81 +179,3 @@ def _model(shape: Shape, fit: Fit, mean: Array | None, quality: Quality, double:
     )
     factors = tuple(fit.factors.get(axis) for axis in axes)
     return CSAModel(shape, factors, mean, quality, history, fit.converged, double)
-
-
-def _smallest_fit(
-    data: Data, budget: float, sweep: Callable[[Mapping[int, int], Factors], Fit]
-) -> Fit:
-    """The smallest fit whose squared error is within `budget`. `sweep` takes ranks and bases.
-
-    A table gives the error of all ranks on each mode's own leading directions. Sweeps only
-    lower those errors, so the table's best choice is safe, and the few smaller ones that sweeps
-    could bring within the budget are then tried. A mode that needs its full rank is left alone.
-    """
-    share = budget / data.energy if data.energy else 1.0
-    best = sweep({}, {})
-    if not share:
-        return best
-    if len(data.shape) == 2:
-        return _single_mode(data, share) or best
-    with stage("Choosing ranks"):
-        bases, fewest = _candidate_bases(data, share)
-        table = rank_table(data, bases, fewest, budget)
-    table = with_modes_left_alone(table, data)
-    sizes = table.sizes(data.shape, skip_full=True)
-    untried = sizes < prod(data.shape)
-    thorough = prod(data.shape) <= THOROUGH_UP_TO
-    # The table's error over the error after sweeps, at the last try.
-    gain = 1.0
-    for _ in range(20 if thorough else 4):
-        index = cheapest(sizes, untried & (table.errors <= budget * gain))
-        if index is None and thorough:
-            index = cheapest(table.errors, untried & (table.errors <= budget * gain**3))
-        if index is None:
-            break
-        ranks = {axis: r for axis, r in table.choice(index).items() if r < data.shape[axis]}
-        fit = sweep(ranks, bases)
-        untried.flat[index] = False
-        if fit.squared_error:
-            gain = float(table.errors.flat[index]) / fit.squared_error
-        if fit.squared_error <= budget:
-            best = fit
-            untried &= sizes < sizes.flat[index] * (1 if thorough else 1 - WORTH_A_TRY)
-    return best
-
-
-def _single_mode(data: Data, share: float) -> Fit | None:
-    """With one mode, the spectrum is the whole answer. None if all of it is needed."""
-    found = leading(Unfolding(data, (1,)), Keep(lose_share=share))
-    if len(found.values) == data.shape[1]:
-        return None
-    return Fit.outright(1, found.vectors, data.lost_energy({1: found.vectors}, found.discarded))
-
-
-def _candidate_bases(data: Data, share: float) -> tuple[dict[int, Array], dict[int, int]]:
-    """Each mode's directions, as many as could be of use, and the fewest that could do."""
-    axes = sample_axes(data.shape)
-    keep = Keep(lose_share=share / (20 * len(axes)))
-    spectra = {axis: leading(Unfolding(data, (axis,)), keep) for axis in axes}
-
-    def ranks_losing(part: float) -> dict[int, int]:
-        count = Keep(lose_share=part).count
-        return {a: count(np.append(s.values, s.discarded), s.energy) for a, s in spectra.items()}
-
-    # No mode may lose more than the whole budget, and an even split is always enough. Both
-    # bounds get slack for rounding.
-    fewest = ranks_losing(1.01 * share)
-    enough = ranks_losing(0.8 * share / len(axes))
-    size = int(stored_numbers(data.shape, enough, skip_full=True))
-    bases = {}
-    for axis, found in spectra.items():
-        per_rank = data.shape[0] * prod(fewest.values()) // fewest[axis]
-        bases[axis] = found.vectors[:, : max(enough[axis], size // per_rank)]
-    return bases, fewest
-
-
-def with_modes_left_alone(table: RankTable, data: Data) -> RankTable:
-    """Add each mode's full rank, which loses no more than its largest candidate does."""
-    short = [int(ranks[-1] < data.shape[axis]) for axis, ranks in table.ranks.items()]
-    ranks = {axis: np.union1d(ranks, [data.shape[axis]]) for axis, ranks in table.ranks.items()}
-    return RankTable(ranks, np.pad(table.errors, [(0, extra) for extra in short], mode="edge"))

@@ -123,7 +123,7 @@ def fit_pca(
         surveyed = survey(source, center=True, max_error=max_error)
         data = surveyed.data
         if max_error is not None:
-            keep = _within(max_error, surveyed.uncentred_energy, data.energy)
+            keep = _within(max_error, data.uncentred_energy, data.energy)
         found = leading(Unfolding(data, sample_axes(data.shape)), keep)
         lost = found.discarded
         if not data.can_subtract(lost):

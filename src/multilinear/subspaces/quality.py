@@ -32,7 +32,7 @@ class Quality:
     @classmethod
     def of(cls, surveyed: Survey, squared_error: float) -> "Quality":
         shape, span = surveyed.data.shape, surveyed.peak
-        return cls(squared_error, surveyed.uncentred_energy, shape[0], prod(shape), span)
+        return cls(squared_error, surveyed.data.uncentred_energy, shape[0], prod(shape), span)
 
     @classmethod
     def of_moments(cls, moments: Moments, squared_error: float) -> "Quality":

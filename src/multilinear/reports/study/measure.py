@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from multilinear.decompose.rank_search import with_modes_left_alone
 from multilinear.decompose.rank_table import cheapest, rank_table
 from multilinear.decompose.sweeps import run_sweeps
 from multilinear.engine.alternating import StopRule
@@ -20,7 +21,7 @@ from multilinear.engine.survey import Survey, survey
 from multilinear.engine.unfolding import Unfolding
 from multilinear.reports.study import rivals
 from multilinear.reports.study.design import Design, Ranks, ranks_text
-from multilinear.subspaces.csa import CSAModel, fit_csa, with_modes_left_alone
+from multilinear.subspaces.csa import CSAModel, fit_csa
 from multilinear.subspaces.quality import Quality
 
 Rows = list[dict[str, Any]]
