@@ -14,6 +14,21 @@ def yale(size=None):
     return images, people
 
 
+def portraits(count=1400):
+    """The Yale portraits at 640 by 480, over and over, each time moved by up to 20 pixels."""
+    originals, rng = yale((640, 480))[0], np.random.default_rng(0)
+    moved = np.empty((count, 480, 640), np.uint8)
+    for index, image in enumerate(moved):
+        image[...] = np.roll(originals[index % len(originals)], rng.integers(-20, 21, 2), (0, 1))
+    return moved
+
+
+def tinted(image, rng):
+    """A grey portrait in colour, with a gamma of its own for each channel."""
+    gammas = rng.uniform(0.75, 1.25, 3) * [0.8, 1, 1.25]
+    return (255 * (np.arange(256)[:, None] / 255) ** gammas).astype(np.uint8)[image]
+
+
 def reframed(image, rng):
     """Zoomed by 0.75 to 1.1, turned by up to 12 degrees, and placed anywhere in 480 by 360."""
     picture, zoom = Image.fromarray(image), rng.uniform(0.75, 1.1)

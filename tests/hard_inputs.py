@@ -5,12 +5,14 @@ Usage: python tests/hard_inputs.py [COUNT]
 
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 import oracles
 from threadpoolctl import threadpool_limits
 
 import multilinear as ml
+from multilinear.decompose import pilot
 
 
 def heavy_tails(rng, shape):
@@ -87,6 +89,32 @@ def case(seed):
     return f"{seed} {kind.__name__} {shape} {ranks}", kind(rng, shape), tuple(ranks)
 
 
+def with_offset(seed):
+    """A case for CSA that is made as bright as pictures are, so that it gets a pilot."""
+    name, x, ranks = case(seed)
+    ranks = (None, *(min(rank + 1, n) for rank, n in zip(ranks[1:], x.shape[1:], strict=True)))
+    return name, x + 5 * x.std(), ranks
+
+
+def tiny_pilots():
+    """Pilots on data of any size, of as little as one sample, which mislead far more often."""
+    return mock.patch.multiple(
+        pilot, FEWEST_ELEMENTS=0, SHORTEST_FIBRE=4, FEWEST_SAMPLES=1, SHORT_MODE=3
+    )
+
+
+@threadpool_limits.wrap(1)
+def misled(seeds):
+    """The cases that a tiny pilot leaves more than the default `tol` above an HOSVD."""
+    above = {}
+    with tiny_pilots():
+        for name, x, ranks in map(with_offset, seeds):
+            error = error_of(x, [None, *ml.CSA(ranks[1:]).fit(x).factors_]) - 1e-6
+            if error > (1 + 5e-5) * (bound := hosvd_error(x, ranks)):
+                above[name] = float(error / bound)
+    return above
+
+
 def error_of(x, factors):
     """Measured here, so that a fit cannot vouch for itself."""
     return oracles.csa_error(x[None], factors)
@@ -129,4 +157,5 @@ if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 500
     above, short = misses(range(count))
     print(f"Of {count} cases, above an HOSVD: {above}. Short of the limit: {short}.")
-    sys.exit(bool(above) or len(short) > count // 100)
+    print(f"With tiny pilots, above an HOSVD: {(piloted := misled(range(count)))}.")
+    sys.exit(bool(above or piloted) or len(short) > count // 100)

@@ -173,3 +173,16 @@ class TestSelection:
         assert len(set(floated)) == 5
         scores = [separation(covariance, between, sorted(subset)) for subset in (floated, greedy)]
         assert scores[0] >= scores[1]
+
+
+@pytest.mark.parametrize("shrinkage", ["auto", 0.3])
+def test_ridge_regression_gives_the_discriminants_of_the_principal_components(rng, shrinkage):
+    x, y = rng.standard_normal((30, 50)), np.repeat([0, 1, 2, 3], [4, 6, 9, 11])
+    x += rng.standard_normal((4, 50))[y]
+    lda = ml.LDA(shrinkage=shrinkage).fit(x, y)
+    scores = (x - x.mean(0)) @ np.linalg.svd(x - x.mean(0))[2][:29].T
+    means = np.stack([scores[y == label].mean(0) for label in range(4)])[y]
+    within, amount = (scores - means).T @ (scores - means), lda.shrinkage_
+    shrunk = ((1 - amount) * within + amount * within.trace() / 29 * np.eye(29)) / 26
+    expected = scores @ scipy.linalg.eigh(means.T @ means, shrunk)[1][:, :-4:-1]
+    np.testing.assert_allclose(np.abs(lda.transform(x)), np.abs(expected), atol=1e-4)

@@ -180,3 +180,13 @@ def test_charts_return_their_axes_labelled(name, arguments):
     assert axes.get_xlabel()
     assert axes.get_ylabel()
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["a"]
+
+
+def test_held_out_errors_of_many_samples_equal_a_fresh_fit_s(command):
+    x = ml.make_faces(people=30, size=(24, 28)).images
+    np.save("x.npy", x)
+    command.json("study", "x.npy", "-o", "out", "--ranks", 6)
+    split, row = rivals.split_of(len(x)), table("errors")[0]
+    csa, test = ml.CSA((6, 6)).fit(x[split.train]), x[split.test]
+    expected = np.sqrt(np.sum((csa.inverse_transform(csa.transform(test)) - test) ** 2) / len(test))
+    assert float(row["held_out_rms_sample_error"]) == pytest.approx(expected, rel=1e-3)

@@ -7,7 +7,6 @@ The result is cut from the last update, so its error rests on no sample.
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -39,12 +38,16 @@ from multilinear.engine.spectrum import SUBSPACE, Keep, Spectrum, spectrum_of_gr
 #: Finer errors reach directions that a float32 Gram matrix does not resolve.
 FINEST_ERROR = 3e-3
 #: Another update must promise to save this share of the size.
-WORTH_AN_UPDATE = 0.01
+WORTH_AN_UPDATE = 0.015
 #: The sweeps have settled once an update gains less than this share of the squared error.
 SMALL_GAIN = 1e-3
-#: An update still serves when the other ranks have changed by up to this factor.
-REACH = 1.35
+#: An update still serves when the other ranks have changed by a factor between these.
+LEAST_CHANGE, MOST_CHANGE = 0.7, 1.2
+#: Bases leave the samples that they came from about this share of what they leave others.
+FLATTERY = 0.85
 MOST_SWEEPS = 4
+#: The first ranks aim at this share of the budget, since a near miss costs another pass.
+CAUTION = 0.995
 #: At lower ranks one step changes the fit too much for a forecast.
 LEAST_RANK = 5
 
@@ -63,22 +66,19 @@ def smallest_fit_by_pilot(data: Data, max_error: float) -> Fit | None:
 
 
 def _forecast(sample: Data, shape: Shape, max_error: float) -> tuple[dict[int, int], Audit]:
-    """The ranks that the samples need, in the order to sweep them, and the last one's factor."""
+    """The ranks that the samples need, in the order to sweep them, and the pilot's factor."""
     budget = error_budget(max_error, sample.uncentred_energy)
     if not 0 < budget < sample.energy:
         raise MisleadingSampleError
-    # Bases from half of the samples flatter that half about as much as they slight the other.
-    half = replace(sample, source=sample.source.subset(np.arange(0, sample.shape[0], 2)))
-    bases, _ = candidate_bases(half, budget / sample.energy / 3)
-    table = with_modes_left_alone(
-        rank_table(sample, bases, dict.fromkeys(bases, 1), budget), sample
-    )
-    ranks = reduced(_smallest_within(table, shape, budget), shape)
+    bases, fewest = candidate_bases(sample, FLATTERY * budget / sample.energy)
+    table = with_modes_left_alone(rank_table(sample, bases, fewest, budget), sample)
+    ranks = reduced(_smallest_within(table, shape, FLATTERY * budget), shape)
     if len(order := pilot_order(shape, ranks)) < 2 or min(ranks[a] for a in order[:2]) < LEAST_RANK:
         raise MisleadingSampleError
     first, *others = order
     audit = Audit(first, bases[first][:, : ranks[first]])
-    return {axis: ranks[axis] for axis in (*others, first)}, audit
+    in_turn = sorted((*others, first), key=lambda axis: shape[axis] <= SHORT_MODE)
+    return {axis: ranks[axis] for axis in in_turn}, audit
 
 
 def _swept(data: Data, ranks: Mapping[int, int], audit: Audit, max_error: float) -> Fit:
@@ -88,23 +88,25 @@ def _swept(data: Data, ranks: Mapping[int, int], audit: Audit, max_error: float)
     spectra = {axis: _whole(found) for axis, found in updates.items()}
     budget = error_budget(max_error, data.uncentred_energy)
     pilot_gain = gain_over(updates[audit.axis], audit.factor)
-    likely = _likely_ranks(spectra, ranks, lost_by(data, updates[audit.axis]), shape, budget)
+    error = lost_by(data, [*updates.values()][-1])
+    likely = _likely_ranks(spectra, ranks, error, shape, CAUTION * budget)
     best, least_size = None, inf
     # The ranks at each mode's last update. Those that leant on the pilot do not count.
-    updated_at = {audit.axis: ranks}
+    updated_at = dict.fromkeys([*ranks][[*ranks].index(audit.axis) :], ranks)
     for axis in list(ranks) * MOST_SWEEPS:
         factors = _cut(spectra, likely)
         previous = factors[axis]
         update = sweep_once(data, {axis: likely[axis]}, factors, SUBSPACE)[axis]
         spectra[axis], gain = _whole(update), gain_over(update, previous)
-        require_weak_coupling(pilot_gain, gain)
+        if axis not in updated_at:
+            require_weak_coupling(pilot_gain, gain)
         updated_at[axis] = likely
         error = lost_by(data, update)
         # At the other ranks of this one mode, the errors are no forecast.
         errors = error + _changes(spectra[axis], likely[axis])
         found = likely | {axis: min(shape[axis], 1 + int(np.sum(errors > budget)))}
         size = float(stored_numbers(shape, found, skip_full=True))
-        has_settled = gain <= SMALL_GAIN * error and _serves(updated_at, found)
+        has_settled = gain <= SMALL_GAIN * error and _serves(updated_at, found, shape)
         if has_settled and errors[-1] <= budget and size < least_size:
             factors = _cut(spectra, reduced(found, shape))
             lost = data.lost_energy(factors, float(errors[found[axis] - 1]), update.steadiness)
@@ -118,13 +120,15 @@ def _swept(data: Data, ranks: Mapping[int, int], audit: Audit, max_error: float)
     return best
 
 
-def _serves(updated_at: Mapping[int, Mapping[int, int]], ranks: Mapping[int, int]) -> bool:
-    """Whether every mode has been updated with the other modes near enough to their `ranks`."""
+def _serves(
+    updated_at: Mapping[int, Mapping[int, int]], ranks: Mapping[int, int], shape: Shape
+) -> bool:
+    """Whether every mode has been updated with the long modes near enough to their `ranks`."""
     return all(
-        axis in updated_at and 1 / REACH <= rank / updated_at[axis][other] <= REACH
+        axis in updated_at and LEAST_CHANGE <= rank / updated_at[axis][other] <= MOST_CHANGE
         for axis in ranks
         for other, rank in ranks.items()
-        if other != axis
+        if other != axis and shape[other] > SHORT_MODE
     )
 
 

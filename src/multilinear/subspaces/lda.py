@@ -18,7 +18,7 @@ from multilinear.engine.moments import Moments, measure_moments, suits_moments
 from multilinear.engine.progress import stage
 from multilinear.engine.ranks import check_count
 from multilinear.engine.sources.source import Mapped, Source
-from multilinear.engine.spectrum import SUBSPACE, Keep, leading
+from multilinear.engine.spectrum import SUBSPACE, Keep, leading, require_room
 from multilinear.engine.survey import survey
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
@@ -32,6 +32,8 @@ Shrinkage = float | Literal["auto"]
 ALL_COMPONENTS_UP_TO, LEADING_COMPONENTS = 4096, 500
 #: The least shrinkage, so that a singular scatter can be inverted.
 SHRINKAGE_FLOOR = 1e-12
+#: Under this much shrinkage, the smallest principal components matter.
+SMALL_SHRINKAGE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,31 +148,85 @@ def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature
 def _solve_in_span(
     source: Source, labels: Array, n_classes: int, count: int, shrinkage: float | None
 ) -> LDAModel:
-    """With fewer samples than features, solve on the samples' principal coordinates.
+    """With fewer samples than features, each direction is a weighted sum of the samples.
 
-    The sample-by-sample Gram matrix gives those without forming any eigenface.
+    The sample-by-sample Gram matrix gives the weights without forming any eigenface.
     """
     surveyed = survey(source, center=True)
     by_sample = Unfolding(surveyed.data, (0,))
     span = min(source.shape[0] - 1, prod(source.shape[1:]))
+    small = None
+    if span <= ALL_COMPONENTS_UP_TO and (shrinkage is None or shrinkage >= SMALL_SHRINKAGE):
+        small = _weights_by_ridge(by_sample, labels, count, shrinkage)
+    if small is None:
+        small, by_sample = _weights_by_components(by_sample, labels, n_classes, count, shrinkage)
+    mean, brightest = np.asarray(surveyed.data.mean), surveyed.extent(exact=False).span.high
+    directions = by_sample.times(small.directions)
+    model = replace(small, sample_shape=mean.shape, mean=mean, directions=directions)
+    return _signed(replace(model, brightest=brightest))
+
+
+def _weights_by_ridge(
+    by_sample: Unfolding, labels: Array, count: int, shrinkage: float | None
+) -> LDAModel | None:
+    """A model whose directions are the weights, by one linear solve. None if rounding forbids.
+
+    W = T - B for the total scatter T, so the directions also solve B w = μ T' w, where T' is T
+    shrunk as W is. In the weights, that is ridge regression of the classes on the Gram matrix K.
+    """
+    size = by_sample.width
+    require_room(size, size, size)
+    classes, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    members = (groups[:, None] == np.arange(len(classes))) / np.sqrt(counts)
+    gram, dof = by_sample.gram()[0], size - len(classes)
+    to_classes = gram @ members
+    between = members.T @ to_classes
+    total, trace = gram.trace(), gram.trace() - between.trace()
+    if trace <= 1e-2 * total:
+        return None
+    if shrinkage is None:
+        squares = (
+            np.vdot(gram, gram) - 2 * np.vdot(to_classes, to_classes) + np.vdot(between, between)
+        )
+        shrinkage = _automatic_shrinkage(float(squares), trace, size - 1, dof)
+    ridge = shrinkage * (trace + 1e-6 * between.trace()) / (size - 1)
+    if ridge < np.finfo(by_sample.dtype).eps * total:
+        return None
+    gram *= 1 - shrinkage
+    gram[np.diag_indices(size)] += ridge
+    solved = np.linalg.solve(gram, members)
+    del gram
+    shares, mix = (part[..., :-1] for part in eigen.all_eigenpairs(to_classes.T @ solved))
+    is_real = shares > np.finfo(by_sample.dtype).eps * max(shares[0], 0)
+    values = np.where(is_real, dof * shares / (1 - (1 - shrinkage) * shares), 0)
+    mix = mix * np.sqrt(values)
+    weights = solved @ (mix / np.where(is_real, shares, 1))
+    centres = mix / np.sqrt(counts[:, None])
+    found = values / size, shrinkage, Classes.of(classes), counts, centres
+    return LDAModel((size,), np.zeros(size), weights, count, *found)
+
+
+def _weights_by_components(
+    by_sample: Unfolding, labels: Array, n_classes: int, count: int, shrinkage: float | None
+) -> tuple[LDAModel, Unfolding]:
+    """Likewise from the principal coordinates, with `by_sample` at the precision that they need."""
+    span = min(by_sample.width - 1, by_sample.height)
     if span > ALL_COMPONENTS_UP_TO:
         span = min(span, max(LEADING_COMPONENTS, 2 * n_classes))
         keep = Keep(span)
     else:
         # Shrinkage swamps the smallest eigenvalues, so they matter only without it.
-        keep = Keep(lose_share=1e-6 if shrinkage is None or shrinkage >= 1e-3 else 1e-18)
+        keep = Keep(lose_share=1e-6 if shrinkage is None or shrinkage >= SMALL_SHRINKAGE else 1e-18)
     found = leading(by_sample, keep, SUBSPACE)
     singular = np.sqrt(found.values)
     scores = np.pad(found.vectors * singular, ((0, 0), (0, max(0, span - len(singular)))))
-    moments = measure_moments(survey(Source(scores, source.memory)), labels, (1,))
+    moments = measure_moments(survey(Source(scores, by_sample.data.source.memory)), labels, (1,))
     small = _solve(moments, count, shrinkage, per_feature=False)
     if found.values[-1] < 1e-9 * found.values[0]:
         by_sample = by_sample.in_double()
     weights = found.vectors / np.where(singular > 0, singular, 1)
-    directions = by_sample.times(weights @ small.directions[: len(singular)])
-    mean, brightest = np.asarray(surveyed.data.mean), surveyed.extent(exact=False).span.high
-    model = replace(small, sample_shape=mean.shape, mean=mean, directions=directions)
-    return _signed(replace(model, brightest=brightest))
+    weights, size = weights @ small.directions[: len(singular)], by_sample.width
+    return replace(small, sample_shape=(size,), mean=np.zeros(size), directions=weights), by_sample
 
 
 def shrunk_covariance(
@@ -191,13 +247,19 @@ def shrunk_covariance(
     scale = np.sqrt(np.where(target > 0, target, target.max() or 1.0))
     if shrinkage is None:
         standard = scatter / np.outer(scale, scale)
-        squares, trace = np.vdot(standard, standard), standard.trace()
-        excess = (dof + 1) * (squares - trace**2 / size)
-        shrinkage = min(1.0, (squares + trace**2) / excess) if excess > 0 else 1.0
+        shrinkage = _automatic_shrinkage(
+            float(np.vdot(standard, standard)), standard.trace(), size, dof
+        )
     blend = max(shrinkage, SHRINKAGE_FLOOR)
     covariance = (1 - blend) * scatter
     covariance[np.diag_indices(size)] += blend * scale**2
     return covariance / max(dof, 1), float(shrinkage)
+
+
+def _automatic_shrinkage(squares: float, trace: float, size: int, dof: int) -> float:
+    """From a scatter's sum of squares and its trace."""
+    excess = (dof + 1) * (squares - trace**2 / size)
+    return float(min(1.0, (squares + trace**2) / excess)) if excess > 0 else 1.0
 
 
 def discriminants(covariance: Array, between: Array, count: int) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """A study's figures, each narrow enough to read on a phone."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -133,19 +133,26 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
     )
 
     rung = list(design.ladder)[-1]
-    ranks, whole = design.ladder[rung][:2], (None,) * design.grouped
+    finest = study.fits[rung].model
+
+    def with_short_mode(mode: int, rank: int) -> CSAModel:
+        """The finest fit's rows and columns, and `rank` directions of one other mode."""
+        short = [None] * (len(design.sample_shape) - 2)
+        if rank == design.sample_shape[mode]:
+            return replace(finest, factors=(*finest.factors[:2], *short))
+        ranks = [rank if other == mode else None for other in range(len(design.sample_shape))]
+        alone = fit_csa(source, ranks=ranks)
+        return replace(finest, factors=(*finest.factors[:2], *alone.factors[2:]))
+
     if design.colour:
-        colours = {
-            f"{n} colours": first_views(restored(fit_csa(source, ranks=(*ranks, n, *whole))))
-            for n in (3, 2)
-        }
+        colours = {f"{n} colours": first_views(restored(with_short_mode(2, n))) for n in (3, 2)}
         caption = f"Three colour components against two, at rank {rung}."
         yield _sheet("pictures", "colour", caption, {"original": shown} | colours, span)
     if design.grouped:
         views = design.sample_shape[-1]
         rows = {"original": originals[0]}
         for count in dict.fromkeys((views, -(-views // 2), -(-views // 4))):
-            fitted = fit_csa(source, ranks=(*ranks, *(None,) * design.colour, count))
+            fitted = with_short_mode(2 + design.colour, count)
             rows[f"{count} of {views}"] = next(restored(fitted, 1))
         spread = np.unique(np.linspace(0, views - 1, SHOWN).astype(int))
         rows = {

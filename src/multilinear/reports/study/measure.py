@@ -2,7 +2,7 @@
 
 import time
 import tracemalloc
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from multilinear.decompose.rank_search import with_modes_left_alone
 from multilinear.decompose.rank_table import cheapest, rank_table
-from multilinear.decompose.sweeps import run_sweeps
+from multilinear.decompose.sweeps import run_sweeps, sweep_once
 from multilinear.engine.alternating import StopRule
 from multilinear.engine.arrays import Array
 from multilinear.engine.data import Data, sample_axes
@@ -29,6 +29,8 @@ Rows = list[dict[str, Any]]
 PUBLISHED: dict[str, Any] = {"init": "identity", "stop": "similarity", "tol": 0.001}
 #: The qualities for which ranks are recommended, in decibels.
 QUALITIES = {"Rough": 25, "Fair": 30, "Good": 35, "Close": 40}
+#: With so many training samples, the fit to all is so near theirs that one sweep forgets it.
+ONE_SWEEP_FROM = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +127,10 @@ def _errors(study: Study, data: Data) -> Rows:
     held_out = {}
     if split:
         train, test = (Data(source.subset(rows), data.dtype) for rows in (split.train, split.test))
-        held_out = held_out_errors(train, test, design.ladder.values())
+        held_out = {
+            ranks: held_out_error(train, test, study.fits[rung].model)
+            for rung, ranks in design.ladder.items()
+        }
     rows = []
 
     def add(
@@ -211,12 +216,14 @@ def timed_fit(source: Source, ranks: Ranks, **options: Any) -> Timed:
             tracemalloc.stop()
 
 
-def held_out_errors(train: Data, test: Data, ladder: Iterable[Ranks]) -> dict[Ranks, float]:
-    errors = {}
-    for ranks in ladder:
-        by_axis = {axis: rank for axis, rank in enumerate(ranks, 1) if rank is not None}
-        errors[ranks] = test.residual(run_sweeps(train, by_axis, StopRule()).factors)
-    return errors
+def held_out_error(train: Data, test: Data, whole: CSAModel) -> float:
+    """The error on `test` of a fit to `train`, at the ranks of `whole`, the fit to both."""
+    factors = dict(whole.by_axis)
+    ranks = {axis: factor.shape[1] for axis, factor in factors.items()}
+    if train.shape[0] < ONE_SWEEP_FROM:
+        return test.residual(run_sweeps(train, ranks, StopRule()).factors)
+    sweep_once(train, ranks, factors, SUBSPACE)
+    return test.residual(factors)
 
 
 def mode_spectra(data: Data) -> dict[int, Spectrum]:
