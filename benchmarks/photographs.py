@@ -4,7 +4,6 @@ Each contender runs in its own process. Needs MULTILINEAR_DATA, and 18 GB for py
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -17,8 +16,11 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import csa, portraits, splits, worker
+from benchmarks.case import OURS
 
-EARLIER = "earlier"
+EARLIER, PEERS = "earlier", ("pyttb", "TensorLy")
+#: A first run pays for touching gigabytes of fresh memory.
+PEER_RUNS = 2
 FITS = [
     ("portraits", {"ranks": (20, 20)}),
     ("portraits", {"ranks": (100, 100)}),
@@ -54,20 +56,22 @@ DATA = {
 }
 
 
-def timed(job):
-    """The best of up to 3 runs, where one is short, and the result."""
-    seconds, result = worker.best_time(job, 1)
-    return min(seconds, worker.best_time(job, 2)[0]) if seconds < 3 else seconds, result
+def timed(job, least_runs=1):
+    """The best of `least_runs`, or of 3 if they are short, and the result."""
+    seconds, result = worker.best_time(job, least_runs)
+    if seconds < 3:
+        seconds = min(seconds, worker.best_time(job, 3 - least_runs)[0])
+    return seconds, result
 
 
 def one_fit(path, contender, options):
     x, ranks = np.load(path), options.get("ranks")
     if contender == "pyttb" and not ranks:
         peer = csa.by_error_case("", options.get("max_error", 0.05)).contenders["pyttb hosvd"]
-        return {"seconds": timed(peer(x))[0]}
-    if contender in ("pyttb", "TensorLy"):
+        return {"seconds": timed(peer(x), PEER_RUNS)[0]}
+    if contender in PEERS:
         fit = csa.pyttb(ranks) if contender == "pyttb" else csa.tensorly(ranks, "f4", n_iter_max=2)
-        seconds, result = timed(partial(fit, x))
+        seconds, result = timed(partial(fit, x), PEER_RUNS)
         return {"seconds": seconds, "error": csa.measure(x, result)[0]}
     from multilinear import CSA
 
@@ -87,22 +91,29 @@ def in_a_process(words, earlier=None):
     paths = [str(earlier)] * bool(earlier) + [os.environ.get("PYTHONPATH", ".")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     command = [sys.executable, *map(str, words)]
-    return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    subprocess.run(command, env=environment, check=True)
 
 
-def fits(folder, earlier):
+def all_fits(folder, contender, names):
     rate = worker.machine_rates()[0]
-    print(f"{rate / 1e9:.0f} float32 GFLOP/s")
-    for name, options in FITS:
+    # TensorLy has no search for ranks.
+    rows = [row for row in FITS if contender != "TensorLy" or "ranks" in row[1]]
+    rows = [row for row in rows if row[0] in names]
+    for name, options in rows:
+        found = one_fit(folder / f"{name}.npy", contender, options)
+        if operations := found.pop("operations", None):
+            found["of the limit"] = round(operations / rate / found["seconds"], 2)
+        print(name, options, contender, found, flush=True)
+
+
+def fits(folder, earlier, without, names):
+    for name, make in DATA.items():
         if not (path := folder / f"{name}.npy").exists():
-            np.save(path, DATA[name]())
-        peers = ["pyttb", *["TensorLy"] * ("ranks" in options), *[EARLIER] * bool(earlier)]
-        for contender in ("multilinear", *peers):
-            words = ["-m", __spec__.name, folder, "--one", json.dumps([name, contender, options])]
-            found = json.loads(in_a_process(words, earlier if contender == EARLIER else None))
-            if operations := found.pop("operations", None):
-                found["of the limit"] = round(operations / rate / found["seconds"], 2)
-            print(name, options, contender, found, flush=True)
+            np.save(path, make())
+    for contender in (OURS, *[EARLIER] * bool(earlier), *PEERS):
+        if contender not in without:
+            words = ["-m", __spec__.name, folder, "--one", contender, "--data", *names]
+            in_a_process(words, earlier if contender == EARLIER else None)
 
 
 def commands(folder, earlier):
@@ -136,14 +147,17 @@ def main():
     parser.add_argument("folder", type=Path, help="keeps 1 GB of data between runs")
     parser.add_argument("--earlier", type=Path, help="the src folder of another version")
     parser.add_argument("--commands", action="store_true", help="time commands instead of fits")
-    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    parser.add_argument("--without", nargs="*", default=[], help="leave out these contenders")
+    parser.add_argument("--data", nargs="*", default=[*DATA], choices=[*DATA])
+    parser.add_argument("--one", help=argparse.SUPPRESS)
     given = parser.parse_args()
     given.folder.mkdir(exist_ok=True)
     if given.one:
-        name, contender, options = given.one
-        print(json.dumps(one_fit(given.folder / f"{name}.npy", contender, options)))
+        all_fits(given.folder, given.one, given.data)
+    elif given.commands:
+        commands(given.folder, given.earlier)
     else:
-        (commands if given.commands else fits)(given.folder, given.earlier)
+        fits(given.folder, given.earlier, given.without, given.data)
 
 
 if __name__ == "__main__":

@@ -73,11 +73,13 @@ class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
         The rank of each mode of a sample; None leaves that mode alone. One int serves them all.
     max_error : float, optional
         Instead of `ranks`: take the most compact ranks whose relative Frobenius error on the
-        training samples is at most this. With neither, it is 0.05.
+        training samples is at most this. With neither, it is 0.05. On a large collection the
+        search is quick and ends within about 2% of the least size, unless `tol` is set lower.
     center : bool, default False
         Subtract the mean sample first. Errors stay relative to the uncentred data.
     init : {"auto", "identity"}, default "auto"
-        Start from the sequential HOSVD or, as published, from the identity.
+        Start from the sequential HOSVD or, as published, from the identity. A large collection
+        takes the first factor from a few samples, and checks it against all of them.
     stop : {"objective", "similarity"}, default "objective"
         Stop once the error is forecast to be within 1 + `tol` times its limit or, as published,
         once every mode's similarity to the previous sweep exceeds 1 - `tol`.
