@@ -138,7 +138,7 @@ def commands(folder, earlier):
         )
         if earlier and command == "fit":
             start = time.perf_counter()
-            in_a_process(["-m", "multilinear", *words], earlier)
+            in_a_process(["-m", "multilinear", *words, "--json"], earlier)
             print(command, EARLIER, f"{time.perf_counter() - start:.1f} s", flush=True)
 
 

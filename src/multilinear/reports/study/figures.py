@@ -16,6 +16,8 @@ from multilinear.subspaces.csa import CSAModel, fit_csa
 from multilinear.subspaces.pca import fit_pca
 
 WIDTH, SHOWN = 4.4, 4
+#: A picture on a sheet is drawn at under this many pixels across.
+DRAWN_PIXELS = 160
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,19 @@ def _charts(study: Study) -> Iterator[Drawing]:
         )
 
 
+def _thumbnails(images: Array) -> Array:
+    """Averaged down to the size that is drawn. Matplotlib needs far more memory for that."""
+    count, height, width, *colours = images.shape
+    step = min(height, width // DRAWN_PIXELS)
+    if step < 2:
+        return images
+    whole = images[:, : height - height % step, : width - width % step]
+    squares = whole.reshape(count, height // step, step, width // step, step, *colours)
+    return np.asarray(squares.mean(axis=(2, 4)))
+
+
 def _sheet(section: str, name: str, caption: str, rows: dict[str, Array], white: float) -> Drawing:
+    rows = {label: _thumbnails(images) for label, images in rows.items()}
     count, height, width = next(iter(rows.values())).shape[:3]
     inches = min(12.0, 0.3 + (WIDTH - 1) * len(rows) * height / (count * width))
     return Drawing(
