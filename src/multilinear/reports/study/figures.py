@@ -1,7 +1,7 @@
 """A study's figures, each narrow enough to read on a phone."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,8 @@ from multilinear.subspaces.csa import CSAModel, fit_csa
 from multilinear.subspaces.pca import fit_pca
 
 WIDTH, SHOWN = 4.4, 4
+#: A picture on a sheet is drawn at under this many pixels across.
+DRAWN_PIXELS = 160
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,19 @@ def _charts(study: Study) -> Iterator[Drawing]:
         )
 
 
+def _thumbnails(images: Array) -> Array:
+    """Averaged down to the size that is drawn. Matplotlib needs far more memory for that."""
+    count, height, width, *colours = images.shape
+    step = min(height, width // DRAWN_PIXELS)
+    if step < 2:
+        return images
+    whole = images[:, : height - height % step, : width - width % step]
+    squares = whole.reshape(count, height // step, step, width // step, step, *colours)
+    return np.asarray(squares.mean(axis=(2, 4)))
+
+
 def _sheet(section: str, name: str, caption: str, rows: dict[str, Array], white: float) -> Drawing:
+    rows = {label: _thumbnails(images) for label, images in rows.items()}
     count, height, width = next(iter(rows.values())).shape[:3]
     inches = min(12.0, 0.3 + (WIDTH - 1) * len(rows) * height / (count * width))
     return Drawing(
@@ -133,19 +147,26 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
     )
 
     rung = list(design.ladder)[-1]
-    ranks, whole = design.ladder[rung][:2], (None,) * design.grouped
+    finest = study.fits[rung].model
+
+    def with_short_mode(mode: int, rank: int) -> CSAModel:
+        """The finest fit's rows and columns, and `rank` directions of one other mode."""
+        short = [None] * (len(design.sample_shape) - 2)
+        if rank == design.sample_shape[mode]:
+            return replace(finest, factors=(*finest.factors[:2], *short))
+        ranks = [rank if other == mode else None for other in range(len(design.sample_shape))]
+        alone = fit_csa(source, ranks=ranks)
+        return replace(finest, factors=(*finest.factors[:2], *alone.factors[2:]))
+
     if design.colour:
-        colours = {
-            f"{n} colours": first_views(restored(fit_csa(source, ranks=(*ranks, n, *whole))))
-            for n in (3, 2)
-        }
+        colours = {f"{n} colours": first_views(restored(with_short_mode(2, n))) for n in (3, 2)}
         caption = f"Three colour components against two, at rank {rung}."
         yield _sheet("pictures", "colour", caption, {"original": shown} | colours, span)
     if design.grouped:
         views = design.sample_shape[-1]
         rows = {"original": originals[0]}
         for count in dict.fromkeys((views, -(-views // 2), -(-views // 4))):
-            fitted = fit_csa(source, ranks=(*ranks, *(None,) * design.colour, count))
+            fitted = with_short_mode(2 + design.colour, count)
             rows[f"{count} of {views}"] = next(restored(fitted, 1))
         spread = np.unique(np.linspace(0, views - 1, SHOWN).astype(int))
         rows = {
