@@ -9,6 +9,7 @@ import pytest
 from hard_inputs import error_of
 
 import multilinear as ml
+from multilinear.decompose.pilot import pilot_sample
 from multilinear.engine.arrays import SINGLE, spread
 from multilinear.engine.audit import Audit
 from multilinear.engine.data import Data
@@ -113,3 +114,10 @@ def test_every_source_is_piloted(images, kind, tmp_path, request):
 
 def test_hard_inputs_with_a_pilot_forced_on_them():
     assert hard_inputs.misled(range(40)) == {}
+
+
+def test_a_pilot_that_would_crowd_the_budget_is_not_drawn():
+    x = np.zeros((400, 100, 300))
+    roomy, tight = (Data(Source(x, memory), x.dtype) for memory in (10**9, 10**7))
+    assert pilot_sample(roomy, [1, 2]) is not None
+    assert pilot_sample(tight, [1, 2]) is None

@@ -53,6 +53,9 @@ def pilot_sample(data: Data, order: Sequence[int], times: int = 1) -> Data | Non
     longest = max(data.shape[axis] for axis in order)
     if drawn < times * FEWEST_SAMPLES or AUDIT_BYTES_PER_ENTRY * longest**2 > source.memory:
         return None
+    # The samples stay in memory beside the passes that follow.
+    if drawn * prod(data.shape[1:]) * source.dtype.itemsize > source.memory // 6:
+        return None
     pixels = source.subset(spread(count, drawn)).on_host()
     return Data(Source(pixels, source.memory), data.dtype, data.mean)
 
