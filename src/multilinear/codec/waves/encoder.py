@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from math import inf, log, sqrt
+from math import inf, log, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ STRIDE = 50.0
 #: A core of large tiles is coded in blocks if it has more entries than the first number, and under
 #: the second share of them is not zero. In small tiles the lengths cost more than they save.
 LEAST_IN_BLOCKS, SPARSE = 500_000, 0.15
+#: So they do in images of fewer pixels than this, which have few empty regions.
+FEWEST_PIXELS = 128 * 128
 
 #: By axis.
 Ranks = Mapping[int, int]
@@ -103,6 +105,7 @@ class _Prepared:
         is_large = (
             len(self._tiling.axes) == 2 and self._tiling.side > 8 and core.size > LEAST_IN_BLOCKS
         )
+        is_large &= prod(self._block.shape[axis] for axis in self._tiling.axes) >= FEWEST_PIXELS
         if is_large and len(self._modes) > 1 and np.count_nonzero(core) < SPARSE * core.size:
             layout = replace(layout, in_blocks=True)
         return Chunk(layout, core, bases, mean)
