@@ -1,11 +1,16 @@
 """The array API path: PyTorch on the CPU, array-api-strict, and CUDA where there is one."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import array_api_strict as strict
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 import multilinear as ml
-from multilinear.engine.arrays import to_host
+from multilinear.engine import kernels
+from multilinear.engine.arrays import SINGLE, Backend, to_host
 from multilinear.engine.sources import device as device_module
 
 
@@ -19,6 +24,24 @@ def where(request, torch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no CUDA GPU")
     return torch.device(request.param)
+
+
+@pytest.fixture
+def cuda(torch):
+    if not torch.cuda.is_available():
+        pytest.skip("there is no CUDA GPU")
+    return torch.cuda
+
+
+@pytest.fixture(params=["torch", "cuda", "cupy"])
+def place(request):
+    """A function that puts an array on a device."""
+    if request.param == "cupy":
+        return pytest.importorskip("cupy").asarray
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    device = "cuda" if request.param == "cuda" else "cpu"
+    return partial(request.getfixturevalue("torch").asarray, device=device)
 
 
 def test_results_stay_on_the_device(faces):
@@ -94,9 +117,174 @@ def test_the_device_option(torch, command, colour_folder):
     assert "'gpu' cannot be used" in command.error(*fit, "--device", "gpu")
 
 
-def test_cupy_arrays_stay_on_the_gpu(faces):
-    cupy = pytest.importorskip("cupy")
-    x = cupy.asarray(faces.images)
-    features = ml.PCA(4).fit_transform(x)
-    assert isinstance(features, cupy.ndarray)
-    np.testing.assert_allclose(features.get(), ml.PCA(4).fit_transform(faces.images), atol=1)
+@pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_every_method_agrees_on_a_gpu(cuda, faces, library, streamed):
+    """`test_every_source` does this for the devices that need no GPU."""
+    xp = pytest.importorskip(library)
+    there = xp.asarray(faces.images, **({"device": "cuda"} if library == "torch" else {}))
+    x, options = (faces.images, {"device": there.device}) if streamed else (there, {})
+    options["memory"] = "1MB"
+    for model in (
+        ml.CSA((6, 5), tol=1e-9),
+        ml.CSA(max_error=0.15, center=True, tol=1e-9),
+        ml.MPCA((4, 3), n_components=6, order="fisher", tol=1e-9),
+        ml.PCA(0.9, whiten=True),
+        ml.LDA(),
+        ml.MLDA((3, 3), max_iter=2),
+        ml.SelectComponents(7),
+        ml.GaborTensor(2, 4, step=4),
+    ):
+        expected = clone(model).fit_transform(faces.images, faces.person)
+        found = model.set_params(**options).fit_transform(x, faces.person)
+        assert type(found) is type(x)
+        np.testing.assert_allclose(to_host(found), expected, atol=2e-3 * np.abs(expected).max())
+        if hasattr(model, "inverse_transform"):
+            restored = to_host(model.inverse_transform(found))
+            np.testing.assert_allclose(restored, model.inverse_transform(expected), atol=0.5)
+    for model in (ml.TensorFaces(), ml.SubspaceClassifier(3), ml.Recognizer()):
+        expected = clone(model).fit(faces.images, faces.person).predict(faces.images)
+        assert (model.set_params(**options).fit(x, faces.person).predict(x) == expected).all()
+    for job in (
+        partial(ml.hosvd, max_error=0.2),
+        partial(ml.tucker, ranks=(5, 4, 3), tol=1e-6),
+        partial(ml.tucker, ranks=2, mask=faces.images % 7 > 0, tol=1e-6),
+    ):
+        found, expected = job(x, **options), job(faces.images)
+        np.testing.assert_allclose(found.to_array(), expected.to_array(), atol=0.5)
+
+
+@pytest.mark.parametrize("job", ["inverse_transform", "gabor"])
+def test_blocks_are_sized_by_a_result_that_is_larger(where, faces, monkeypatch, job):
+    sizes, write = [], device_module.Source.write
+
+    def watched(source, out, tile, values):
+        sizes.append(4 * np.prod(values.shape))
+        write(source, out, tile, values)
+
+    monkeypatch.setattr(device_module.Source, "write", watched)
+    model = (ml.GaborTensor(2, 4) if job == "gabor" else ml.PCA(2)).fit(faces.images)
+    run = model.transform if job == "gabor" else model.inverse_transform
+    given = faces.images if job == "gabor" else np.tile(model.transform(faces.images), (6, 1))
+    expected = run(given)
+    sizes.clear()
+    model.set_params(device=where, memory="1MB")
+    np.testing.assert_allclose(run(given), expected, atol=0.01)
+    assert max(sizes) < 250_000 < expected.nbytes / 8
+
+
+def test_running_out_of_device_memory_is_one_line(torch, command, colour_folder, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.\nMore.")
+
+    monkeypatch.setattr(kernels, "gram", exhausted)
+    message = command.error("fit", colour_folder[0], "-o", "m", "--device", "cpu:0")
+    assert "ran out of memory. Lower --memory" in message
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_result_too_large_for_the_gpu_is_refused(cuda, library):
+    xp = pytest.importorskip(library)
+    pca = ml.PCA(1).fit(np.arange(2e6).reshape(2, -1))
+    features = xp.zeros((10**6, 1), **({"device": "cuda"} if library == "torch" else {}))
+    with pytest.raises(ml.MultilinearError, match=r"ran out of memory.*out="):
+        pca.inverse_transform(features)
+
+
+def test_the_cuda_interface_of_a_tensor_is_never_asked_for(torch):
+    class Shy(torch.Tensor):
+        """As a CUDA tensor is that needs gradients."""
+
+        @property
+        def __cuda_array_interface__(self):
+            raise RuntimeError("Can't get __cuda_array_interface__")
+
+    assert to_host(torch.ones(2, requires_grad=True).as_subclass(Shy)).tolist() == [1, 1]
+
+
+def test_a_score_takes_labels_and_weights_on_the_device(place, faces):
+    x, y, weights = faces.images, np.roll(faces.person, 2), np.arange(len(faces.person))
+    lda = ml.LDA().fit(x, faces.person)
+    assert lda.score(place(x), place(y), place(weights)) == lda.score(x, y, weights) < 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_unfoldings_and_products_stay_on_the_device(place, rng, dtype):
+    x, matrix = (rng.integers(256, size=shape).astype(dtype) for shape in ((3, 4, 5), (2, 4)))
+    there = place(x)
+    for found, expected in (
+        (ml.unfold(there, 1), ml.unfold(x, 1)),
+        (ml.fold(ml.unfold(there, -1), -1, x.shape), x),
+        (ml.mode_product(there, matrix, 1), ml.mode_product(x, matrix, 1)),
+        (ml.mode_product(there, place(matrix), 1), ml.mode_product(x, matrix, 1)),
+    ):
+        assert (type(found), found.device) == (type(there), there.device)
+        np.testing.assert_array_equal(to_host(found), expected, strict=True)
+
+
+def test_later_passes_reuse_the_memory_of_the_first(cuda, faces):
+    x = np.tile(faces.images, (200, 1, 1))
+    pca = ml.PCA(3).fit(faces.images).set_params(device="cuda")
+    pca.transform(x)
+    before = cuda.memory_reserved()
+    for _ in range(8):
+        pca.transform(x)
+    assert cuda.memory_reserved() < before + x.nbytes
+
+
+def test_uploads_share_a_stream_and_pin_memory_on_the_cpu(torch, monkeypatch):
+    """With CUDA's calls replaced, so that it runs anywhere."""
+    streams, requests = [], []
+
+    def empty(*_, **options):
+        requests.append(options)
+        raise LookupError
+
+    monkeypatch.setattr(torch.cuda, "Stream", streams.append)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: None)
+    monkeypatch.setattr(torch, "empty", empty)
+    for _ in range(2):
+        with pytest.raises(LookupError):
+            device_module._uploader(Backend(torch, torch.device("cuda:77")))(np.ones(3))
+    assert len(streams) == 1
+    assert {(request.get("device"), request["pin_memory"]) for request in requests} == {
+        ("cpu", True)
+    }
+
+
+def test_a_default_device_of_the_program_s_is_no_obstacle(torch, where, faces):
+    with where:
+        found = ml.CSA((4, 3), device=where).fit(faces.images).relative_error_
+    assert found == pytest.approx(ml.CSA((4, 3)).fit(faces.images).relative_error_, rel=1e-4)
+
+
+def test_a_device_without_float64_is_refused(faces):
+    """Apple's MPS is one."""
+    device = strict.Device("no_float64")
+    for x, named in ((strict.asarray(faces.images, device=device), None), (faces.images, device)):
+        with pytest.raises(ml.MultilinearError, match="has no float64"):
+            ml.CSA((4, 3), device=named).fit(x)
+
+
+def test_cupy_works_on_the_gpu_of_its_array(monkeypatch):
+    """CuPy ignores where its operands are, so a stand-in notes which GPU is current."""
+    current, seen = [0], []
+
+    class SecondGPU:
+        def __enter__(self):
+            current.append(1)
+
+        def __exit__(self, *_):
+            current.pop()
+
+    def make(shape, dtype, device):
+        seen.append(current[-1])
+
+    cupy = SimpleNamespace(__name__="array_api_compat.cupy", zeros=make, float32=0, float64=0)
+    backend = Backend(cupy, SecondGPU())
+    monkeypatch.setattr(device_module, "backend_of", lambda _: backend)
+    backend.zeros((2,), SINGLE)
+    source = device_module.DeviceSource(np.ones((3, 2)))
+    source.scan(lambda *_: seen.append(current[-1]), device_module.Blocking())
+    assert (set(seen), current) == ({1}, [0])

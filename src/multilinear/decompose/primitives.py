@@ -1,16 +1,33 @@
-"""Unfoldings and mode products of a tensor of any order. Modes count from 0."""
+"""Unfoldings and mode products of a tensor of any order. Modes count from 0.
+
+An array on a device gives a result on that device.
+"""
 
 from collections.abc import Sequence
 from math import prod
 from numbers import Integral
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.engine.arrays import Array
+from multilinear.engine import kernels
+from multilinear.engine.arrays import (
+    DOUBLE,
+    Array,
+    backend_of,
+    dtype_of,
+    namespace,
+    reshape,
+    to_host,
+)
 from multilinear.engine.data import Data
-from multilinear.engine.kernels import project, working_dtype
-from multilinear.engine.sources.opening import is_masked_array, keeping_mask, refuse_masks
+from multilinear.engine.sources.opening import (
+    is_masked_array,
+    is_on_device,
+    keeping_mask,
+    refuse_masks,
+)
 from multilinear.engine.sources.scientific import in_physical_units
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
@@ -25,16 +42,17 @@ def unfold(x: ArrayLike, mode: int) -> Array:
     Its shape is (x.shape[mode], product of the other lengths). A masked array keeps its mask.
     """
     tensor = _plain_or_masked(x)
-    moved = np.moveaxis(tensor, _checked_mode(mode, tensor.ndim), 0)
-    shape = (len(moved), prod(moved.shape[1:]))
+    moved: Array = namespace(tensor).moveaxis(tensor, _checked_mode(mode, tensor.ndim), 0)
+    shape = (moved.shape[0], prod(moved.shape[1:]))
     if (
-        moved.nbytes < THREADS_PAY_FROM
+        is_on_device(moved)
+        or moved.nbytes < THREADS_PAY_FROM
         or moved.flags.c_contiguous
         or is_masked_array(moved)
         or moved.ndim < 3
         or mode % moved.ndim == moved.ndim - 1
     ):
-        return moved.reshape(shape)
+        return reshape(moved, *shape)
     return Source(moved).to_array().reshape(shape)
 
 
@@ -49,7 +67,8 @@ def fold(matrix: ArrayLike, mode: int, shape: Sequence[int]) -> Array:
             f"A matrix of shape {flat.shape} does not fold to {tuple(shape)} along mode {mode}: "
             f"that unfolding has shape {expected}."
         )
-    return np.moveaxis(flat.reshape(shape[mode], *others), 0, mode)
+    tensor: Array = namespace(flat).moveaxis(reshape(flat, shape[mode], *others), 0, mode)
+    return tensor
 
 
 def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
@@ -57,18 +76,24 @@ def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
 
     Integers are multiplied as floats, so 8-bit data cannot wrap around.
     """
-    tensor, operator = _plain(x), _plain(matrix)
+    tensor = _plain(x)
+    operator = _plain(matrix if is_on_device(tensor) else to_host(matrix))
     mode = _checked_mode(mode, tensor.ndim)
     if operator.ndim != 2 or operator.shape[1] != tensor.shape[mode]:
         raise MultilinearError(
             f"A matrix of shape {operator.shape} cannot multiply mode {mode} of a tensor of shape "
             f"{tensor.shape}: it needs {tensor.shape[mode]} columns."
         )
-    dtype = np.result_type(tensor, operator)
+    dtype = np.result_type(dtype_of(tensor), dtype_of(operator))
     if dtype.kind != "c":
-        dtype = working_dtype(dtype) if dtype.kind == "f" else np.dtype(np.float64)
+        dtype = kernels.working_dtype(dtype) if dtype.kind == "f" else DOUBLE
+    if is_on_device(tensor):
+        backend = backend_of(tensor)
+        operator = operator if is_on_device(operator) else backend.put(operator)
+        with backend.selected():
+            return kernels.project(tensor, {mode: kernels.cast(operator, dtype).T}, dtype, None)[0]
     if tensor.nbytes < THREADS_PAY_FROM or dtype.kind == "c" or not operator.size:
-        return project(tensor, {mode: operator.T.astype(dtype)}, dtype, None)[0]
+        return kernels.project(tensor, {mode: operator.T.astype(dtype)}, dtype, None)[0]
     return Data(Source(tensor), dtype).project({mode: operator.T})
 
 
@@ -81,6 +106,8 @@ def _checked_mode(mode: int, order: int) -> int:
 
 
 def _plain(x: ArrayLike) -> Array:
+    if is_on_device(x):
+        return cast(Array, x)
     if type(x) is not np.ndarray:
         refuse_masks(x)
         x = in_physical_units(x)

@@ -1,11 +1,14 @@
 """Type aliases, and which array library a block belongs to: NumPy, or another by the array API."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from multilinear.errors import MultilinearError
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -25,20 +28,39 @@ class Backend:
     xp: Any
     device: Any
 
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """For work on this device. Running out of its memory is an error of our own."""
+        # CuPy computes on its current device, wherever the operands are.
+        with self.device if self.xp.__name__.endswith("cupy") else nullcontext():
+            try:
+                yield
+            except (MemoryError, RuntimeError) as error:
+                if "out of memory" not in str(error).lower():
+                    raise
+                raise MultilinearError(
+                    f"The device {self.device} ran out of memory. Lower `memory`, which sizes the "
+                    "blocks there, or pass `out='NAME.npy'` to write a large result to disk."
+                ) from error
+
     def put(self, array: Array, dtype: DType | None = None) -> Array:
         """A NumPy array on this device."""
         if self.xp is np:
             return np.asarray(array, dtype)
         # A copy, since PyTorch takes no read-only, reversed or big-endian arrays.
         plain = np.array(array, dtype or array.dtype.newbyteorder("="), order="C")
-        placed: Array = self.xp.asarray(plain, device=self.device)
+        with self.selected():
+            placed: Array = self.xp.asarray(plain, device=self.device)
         return placed
 
     def put_factors(self, factors: Factors, dtype: DType) -> Factors:
         return {axis: self.put(factor, dtype) for axis, factor in factors.items()}
 
     def zeros(self, shape: Shape, dtype: DType) -> Any:
-        return self.xp.zeros(shape, dtype=getattr(self.xp, dtype.name), device=self.device)
+        if self.xp is np:
+            return np.zeros(shape, dtype.name)
+        with self.selected():
+            return self.xp.zeros(shape, dtype=getattr(self.xp, dtype.name), device=self.device)
 
     def trusted(self, dtype: DType) -> DType:
         """`dtype`, or float64 where the host program has made float32 products coarser.
@@ -48,7 +70,8 @@ class Backend:
         if self.xp is np or dtype != SINGLE:
             return dtype
         fine = np.full((256, 256), 1 + 2**-20, SINGLE)
-        product = to_host(self.put(fine) @ self.put(np.eye(256), SINGLE))
+        with self.selected():
+            product = to_host(self.put(fine) @ self.put(np.eye(256), SINGLE))
         return SINGLE if np.array_equal(product, fine) else DOUBLE
 
 
@@ -67,15 +90,23 @@ def backend_of(x: Array) -> Backend:
     return HOST if isinstance(x, np.ndarray) else Backend(namespace(x), x.device)
 
 
+def dtype_of(x: Array) -> DType:
+    """NumPy's dtype for an array of any library. Narrow floats that it lacks count as float32."""
+    if isinstance(x, np.ndarray):
+        return x.dtype
+    name = str(x.dtype).rpartition(".")[2]
+    return SINGLE if name.startswith(("bfloat", "float8")) else np.dtype(name)
+
+
 def to_host(x: Any) -> Any:
     """An array of any library as NumPy's. Anything else is returned as it is."""
     if isinstance(x, np.ndarray) or not hasattr(x, "__dlpack__"):
         return x
-    if hasattr(x, "__cuda_array_interface__") and hasattr(x, "get"):
-        return x.get()  # CuPy
     if hasattr(x, "detach"):  # PyTorch, whose bfloat16 NumPy lacks
         x = x.detach().cpu()
         return (x.float() if x.is_floating_point() and x.element_size() < 4 else x).numpy()
+    if hasattr(x, "get"):  # CuPy
+        return x.get()
     return np.from_dlpack(x)
 
 

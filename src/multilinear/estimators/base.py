@@ -16,7 +16,7 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.arrays import Array, Shape, to_host
 from multilinear.engine.memory import parse_memory
 from multilinear.engine.sources.opening import array_source, is_foreign, refuse_masks
 from multilinear.engine.sources.source import Mapped, Source
@@ -269,4 +269,4 @@ class Classifying(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
             given, found = (one_spelling(np.asarray(part), classes) for part in (given, found))
         if is_missing.any():
             given, found = np.ones(len(found), bool), (found == np.ravel(given)) & ~is_missing
-        return float(accuracy_score(given, found, sample_weight=sample_weight))
+        return float(accuracy_score(given, found, sample_weight=to_host(sample_weight)))

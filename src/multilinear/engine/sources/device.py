@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from math import prod
 from typing import Any, Self
@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from multilinear.engine.arrays import (
+    DOUBLE,
     HOST,
     SINGLE,
     Array,
@@ -17,6 +18,7 @@ from multilinear.engine.arrays import (
     DType,
     Tile,
     backend_of,
+    dtype_of,
     namespace,
     reshape,
     take,
@@ -48,15 +50,27 @@ def backend_for(device: object) -> Backend:
     if not hasattr(library, "asarray"):
         raise MultilinearError(f"`device` must be a name such as 'cuda', not {device!r}.")
     try:
-        # Sums are float64, which not every device has.
-        probe = namespace(library.asarray(0)).asarray(np.zeros(1), device=device)
+        probe = namespace(library.asarray(0)).asarray(np.zeros(1, SINGLE), device=device)
         to_host(probe)
     except (AssertionError, RuntimeError, TypeError) as error:
         raise MultilinearError(
             f"The device {device!r} cannot be used: {str(error).splitlines()[0]}. "
             "Leave `device` out to work on the CPU."
         ) from error
-    return backend_of(probe)
+    return _with_float64(backend_of(probe))
+
+
+def _with_float64(backend: Backend) -> Backend:
+    try:
+        backend.zeros((1,), DOUBLE)
+    except MultilinearError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise MultilinearError(
+            f"The device {backend.device} cannot be used: it has no float64, which long sums "
+            "need. Work on the CPU, with the array there and `device` left out."
+        ) from error
+    return backend
 
 
 def _is_torch_cuda(backend: Backend) -> bool:
@@ -69,12 +83,11 @@ class DeviceSource(Source):
 
     @cached_property
     def dtype(self) -> DType:
-        name = str(self.array.dtype).rpartition(".")[2]
-        return SINGLE if name.startswith(("bfloat", "float8")) else np.dtype(name)
+        return dtype_of(self.array)
 
-    @property
+    @cached_property
     def backend(self) -> Backend:
-        return backend_of(self.array)
+        return _with_float64(backend_of(self.array))
 
     def native(self, result: Mapped) -> Any:
         out = self.backend.zeros(result.shape, result.dtype)
@@ -103,11 +116,14 @@ class DeviceSource(Source):
         size = self.memory // WORK_BYTES
         if "cpu" in str(self.backend.device).lower():
             size = min(size, max(blocking.size, 4 * CACHE_ELEMENTS))
+        # Where a kernel makes more than it is given, it is the result that must fit.
+        size = max(1, int(size * min(1, blocking.shrink)))
         plan = tiles(self.shape, blocking.whole, size, blocking.samples)
         tick = ticker(len(plan))
-        for tile in plan:
-            consume(kernel(self.read(tile), tile))
-            tick()
+        with self.backend.selected():
+            for tile in plan:
+                consume(kernel(self.read(tile), tile))
+                tick()
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +144,8 @@ class StreamedSource(Source):
         room = self.memory
         if _is_torch_cuda(self.backend):
             room = import_module("torch").cuda.mem_get_info(self.backend.device)[0]
+        elif hasattr(self.backend.device, "mem_info"):  # CuPy
+            room = self.backend.device.mem_info[0]
         if prod(self.shape) * self.dtype.itemsize > room // 4:
             return self
         whole = self.backend.zeros(self.shape, self.dtype.newbyteorder("="))
@@ -172,13 +190,13 @@ def _uploader(backend: Backend) -> Callable[[Array], Any]:
     if not _is_torch_cuda(backend):
         return backend.put
     torch = import_module("torch")
-    copying = torch.cuda.Stream(backend.device)
-    computing = torch.cuda.current_stream(backend.device)
+    copying, computing = _copy_stream(backend.device), torch.cuda.current_stream(backend.device)
 
     def upload(part: Array) -> Any:
-        pinned = torch.empty(part.shape, dtype=getattr(torch, part.dtype.name), pin_memory=True)
+        dtype = getattr(torch, part.dtype.name)
+        pinned = torch.empty(part.shape, dtype=dtype, device="cpu", pin_memory=True)
         Source(part).copy_to(pinned.numpy())
-        with torch.cuda.stream(copying):
+        with backend.selected(), torch.cuda.stream(copying):
             uploaded = pinned.to(backend.device, non_blocking=True)
         copying.synchronize()
         # Its memory must not be reused while products that read it are still queued.
@@ -186,3 +204,9 @@ def _uploader(backend: Backend) -> Callable[[Array], Any]:
         return uploaded
 
     return upload
+
+
+@cache
+def _copy_stream(device: object) -> Any:
+    """One for all passes, since PyTorch gives freed memory only to the stream that had it."""
+    return import_module("torch").cuda.Stream(device)

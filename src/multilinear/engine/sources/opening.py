@@ -44,7 +44,7 @@ def _is_stored(data: object) -> bool:
     )
 
 
-def _is_on_device(data: object) -> bool:
+def is_on_device(data: object) -> bool:
     return (
         not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__") and hasattr(data, "ndim")
     )
@@ -52,7 +52,7 @@ def _is_on_device(data: object) -> bool:
 
 def is_foreign(data: object) -> bool:
     """Whether converting `data` to NumPy would load it whole, or take it off its device."""
-    return _is_stored(data) or _is_on_device(data) or is_scientific(data)
+    return _is_stored(data) or is_on_device(data) or is_scientific(data)
 
 
 def array_source(data: Any, memory: int = DEFAULT_MEMORY) -> Source:
@@ -97,7 +97,7 @@ def _wrapped(data: Any, memory: int) -> Source:
         from multilinear.engine.sources.cluster import dask_source
 
         return dask_source(data, memory)
-    if _is_on_device(data):
+    if is_on_device(data):
         from multilinear.engine.sources.device import DeviceSource
 
         return DeviceSource(data.detach() if hasattr(data, "detach") else data, memory)
