@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from math import prod
-from pathlib import Path, PurePath
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, BinaryIO, Self
 
 import msgspec
@@ -380,7 +380,7 @@ class Archive:
             raise self._damaged(f"its index is not valid ({error})") from error
 
     def _check_name(self, name: str) -> None:
-        path = PurePath(name)
+        path = PurePosixPath(name)
         if path.anchor or ".." in path.parts or not path.parts or "\0" in name:
             raise self._damaged(f"the name {name!r} leads outside the output folder")
         if len(name) > LONGEST_NAME or len(path.parts) > DEEPEST_NAME:

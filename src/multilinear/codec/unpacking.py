@@ -29,7 +29,7 @@ from multilinear.engine.threads import own_cores, run_all
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.atomic import new_file, new_folder
 from multilinear.io.dataset import Memory, PathLike, Report
-from multilinear.io.exports import new_npy
+from multilinear.io.exports import write_npy
 from multilinear.io.images.form import DEPTHS, Form, form_of
 from multilinear.io.pictures import output_names, write_image
 
@@ -164,10 +164,13 @@ def _to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
     if mask is not None and kind != ".npz":
         raise MultilinearError(f"{archive.path} holds a mask, which only a .npz file can keep.")
     if kind == ".npy":
-        with new_npy(output, shape, dtype) as array:
+
+        def fill(array: Array) -> None:
             _with_alpha(archive, selection, array.reshape(selection.array_shape), memory)
             spare_originals(originals, [(Path(array.filename), output)])  # type: ignore[attr-defined]
             _save_labels(labels, output)
+
+        write_npy(output, shape, dtype, fill)
         return selection.shape[0]
     metadata = _metadata(archive, selection) if write else None
     room = allocate(selection.array_shape, dtype, memory // 8)

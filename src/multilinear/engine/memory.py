@@ -1,5 +1,6 @@
 """Stay within the memory budget: refuse early, spill to disk, reuse buffers, and drop pages."""
 
+import errno
 import mmap
 import os
 import re
@@ -10,19 +11,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from math import prod
-from pathlib import Path
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from multilinear.engine.arrays import Array, DType, Shape
+from multilinear.engine.cgroups import room_in_groups
 from multilinear.errors import MultilinearError
 
 DEFAULT_MEMORY = 10**9
 SMALLEST_MEMORY = 10**6
 
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 #: Touching one byte can map in this much around it.
 FAULT_AROUND = 1 << 21
@@ -58,9 +58,7 @@ def amount(size: float) -> str:
 def free_memory() -> int:
     import psutil
 
-    free = int(psutil.virtual_memory().available)
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(free, int(limit)) if limit.isdigit() else free
+    return min([int(psutil.virtual_memory().available), *room_in_groups()])
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
@@ -136,8 +134,13 @@ def _give_back(buffer: Array) -> None:
 
 def reserve(descriptor: int, size: int) -> None:
     """Claim a file's blocks now: a full disk under a mapped write kills the process."""
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(descriptor, 0, size)
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(descriptor, 0, size)
+    except OSError as error:
+        # ZFS and some network file systems cannot, and the check of free room has to do.
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
 
 
 def _owner(array: object) -> object:

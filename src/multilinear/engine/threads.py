@@ -72,6 +72,14 @@ def _blas() -> list[LibController]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _allowed_threads() -> int:
+    """For a BLAS that cannot be asked, such as Apple's Accelerate."""
+    # OpenMP takes a list, with a count for each level of nesting.
+    names = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+    limits = [os.environ.get(name, "").partition(",")[0].strip() for name in names]
+    return min([os.cpu_count() or 1, *(int(n) for n in limits if n.isdecimal() and int(n))])
+
+
 def _counts_per_thread(library: LibController) -> bool:
     return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
 
@@ -109,7 +117,7 @@ def own_cores() -> Iterator[int]:
         own = _hold(filter(_counts_per_thread, _blas()))
         if not _cores.holders:
             _cores.shared = _hold(library for library in _blas() if library not in own)
-            _cores.count = min((own | _cores.shared).values() or [os.cpu_count() or 1])
+            _cores.count = min((own | _cores.shared).values() or [_allowed_threads()])
         _cores.holders.append(threading.get_ident())
     try:
         yield 1 if getattr(_cores.local, "busy", False) else _cores.count

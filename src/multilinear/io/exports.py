@@ -2,11 +2,13 @@
 
 import csv
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from typing import TextIO, cast
+from typing import Any, TextIO, TypeVar, cast
 
 import numpy as np
 
@@ -20,22 +22,35 @@ from multilinear.io.atomic import new_file
 
 #: A path, an array to fill, or None for a new array.
 Destination = str | os.PathLike[str] | Sliceable | None
+Result = TypeVar("Result")
 
 
 def is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy" and not path.is_dir()
 
 
-@contextmanager
-def new_npy(path: Path, shape: Shape, dtype: DType) -> Iterator[Array]:
-    """A memory map to fill, which becomes the `.npy` file at `path`."""
+def write_npy(path: Path, shape: Shape, dtype: DType, fill: Callable[[Array], Result]) -> Result:
+    """Call `fill` on a memory map, which then becomes the `.npy` file at `path`.
+
+    Windows neither renames nor removes a mapped file. So the map is closed first, and `fill` must
+    keep no view of it.
+    """
     with new_file(path) as staged:
         size = prod(shape) * dtype.itemsize
         require_disk(staged.parent, size, path.name, "Make room, or write it elsewhere.")
         array = np.lib.format.open_memmap(staged, mode="w+", dtype=dtype, shape=shape)
-        with staged.open("rb+") as file:
-            reserve(file.fileno(), staged.stat().st_size)
-        yield array
+        mapping: Any = array.base
+        try:
+            with staged.open("rb+") as file:
+                reserve(file.fileno(), staged.stat().st_size)
+            result = fill(array)
+        except BaseException:
+            # The traceback holds views, which a debugger may read, so the map has to outlive it.
+            weakref.finalize(mapping, shutil.rmtree, staged.parent, ignore_errors=True)
+            raise
+        del array
+        mapping.close()
+    return result
 
 
 def delivered(result: Mapped, out: Destination) -> Array:
@@ -47,8 +62,11 @@ def delivered(result: Mapped, out: Destination) -> Array:
         path = Path(out).expanduser()
         if not is_npy(path):
             raise MultilinearError(f"`out` must be an array or end in .npy, but it is {out}.")
-        with new_npy(path, result.shape, result.dtype) as array:
+
+        def fill(array: Array) -> None:
             result.into(array)
+
+        write_npy(path, result.shape, result.dtype, fill)
         return open_npy(path)
     dtype = getattr(out, "dtype", None)
     if not (isinstance(dtype, np.dtype) and dtype.kind == "f" and out.shape == result.shape):

@@ -1,5 +1,8 @@
 """Write images under their source names, in formats that lose nothing."""
 
+import os
+import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -26,6 +29,13 @@ _TIFF = (".tif", ".tiff")
 #: Those of them that also hold transparency and a colour profile.
 _WITH_EXTRAS = (".png", ".tif", ".tiff")
 
+ON_WINDOWS = os.name == "nt"
+#: There, a backslash leads to another folder, a colon to a drive or a hidden stream, and a dot or
+#: a space at the end of a name is dropped.
+_NOT_FOR_WINDOWS = re.compile(r'[<>:"\\|?*\x00-\x1f]|[. ](?=/|$)')
+#: These name devices, whatever their suffix.
+_DEVICE = re.compile(r"(?i)(?<![^/])(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[\d¹²³])(?= *([./]|$))")
+
 
 def output_names(
     names: Sequence[str], forms: Sequence[Form], with_extras: Collection[int] = ()
@@ -33,6 +43,7 @@ def output_names(
     """Each name as it is if its format is lossless, else with a lossless suffix; all distinct.
 
     `with_extras` holds the positions of the images with transparency or a colour profile.
+    On Windows, what a name cannot hold there becomes an underscore.
     """
 
     def lossless(position: int, form: Form) -> list[str]:
@@ -40,6 +51,7 @@ def output_names(
         return [s for s in suffixes if s in _WITH_EXTRAS or position not in with_extras]
 
     def preferred(name: str, suffixes: list[str]) -> str:
+        name = _allowed(name)
         suffix = PurePosixPath(name).suffix
         if suffix.lower() in suffixes:
             return name
@@ -47,19 +59,27 @@ def output_names(
         return stem + suffixes[0]
 
     choices = list(starmap(lossless, enumerate(forms)))
-    # Folded, because many file systems ignore case.
-    wanted = Counter(name.casefold() for name in map(preferred, names, choices))
+    wanted = Counter(map(_folded, map(preferred, names, choices)))
     taken: set[str] = set()
     chosen = []
     for name, suffixes in zip(names, choices, strict=True):
         output = preferred(name, suffixes)
-        if output.casefold() in taken or (output != name and wanted[output.casefold()] > 1):
-            output = name + suffixes[0]
-            while output.casefold() in taken or output.casefold() in wanted:
+        if _folded(output) in taken or (output != name and wanted[_folded(output)] > 1):
+            output = _allowed(name) + suffixes[0]
+            while _folded(output) in taken or _folded(output) in wanted:
                 output += suffixes[0]
-        taken.add(output.casefold())
+        taken.add(_folded(output))
         chosen.append(output)
     return chosen
+
+
+def _allowed(name: str) -> str:
+    return _DEVICE.sub(r"\g<0>_", _NOT_FOR_WINDOWS.sub("_", name)) if ON_WINDOWS else name
+
+
+def _folded(name: str) -> str:
+    """Many file systems ignore case, and those of macOS also how an accent is encoded."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
 
 
 def write_image(

@@ -12,7 +12,7 @@ from multilinear.engine.threads import own_cores
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.atomic import new_folder
 from multilinear.io.dataset import Dataset, Device, Memory, PathLike, Report, Samples, as_dataset
-from multilinear.io.exports import Destination, delivered, is_npy, new_npy, write_csv
+from multilinear.io.exports import Destination, delivered, is_npy, write_csv, write_npy
 from multilinear.io.images.form import to_depth
 from multilinear.io.model_file import Saved, load_model, save_model
 from multilinear.io.pictures import output_names, write_image
@@ -110,8 +110,11 @@ def export_reconstructions(model: Reducer, data: Dataset, out: PathLike) -> Repo
     """Write unrounded values to a `.npy` file, or images to a folder, and give their error."""
     if is_npy(Path(out)):
         source = data.samples
-        with new_npy(data.spare(out), source.shape, model.precision(source.dtype)) as array:
-            quality = model.reconstruct(source, lambda part, at: source.write(array, (at,), part))
+
+        def fill(array: Array) -> Quality:
+            return model.reconstruct(source, lambda part, at: source.write(array, (at,), part))
+
+        quality = write_npy(data.spare(out), source.shape, model.precision(source.dtype), fill)
     else:
         quality = _to_folder(model, data, out)
     figures = {"n_samples": quality.n_samples, **quality.summary()}
