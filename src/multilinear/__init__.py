@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from multilinear.decompose.result import Tucker as Tucker
     from multilinear.decompose.svd import truncated_svd as truncated_svd
     from multilinear.decompose.tucker import tucker as tucker
+    from multilinear.engine.progress import show_progress as show_progress
     from multilinear.errors import CalibrationWarning as CalibrationWarning
     from multilinear.errors import EnrolmentWarning as EnrolmentWarning
     from multilinear.errors import FileFormatError as FileFormatError
@@ -56,6 +57,7 @@ _MODULES = {
     "decompose.result": "Tucker",
     "decompose.svd": "truncated_svd",
     "decompose.tucker": "tucker",
+    "engine.progress": "show_progress",
     "errors": "CalibrationWarning EnrolmentWarning FileFormatError MultilinearError "
     "UnreadableImageError",
     "io.arrays.array_file": "ArrayFile load_array",

@@ -60,7 +60,7 @@ METHODS = {
                      needs_labels=lambda options: options.get("order") == "fisher"),
     "pca": _reducer("pca.PCAModel", "PCA", "n_components max_error whiten", "fit_pca",
                     is_exact_by_default=True),
-    "lda": _reducer("lda.LDAModel", "LDA", "n_components shrinkage", "fit_lda",
+    "lda": _reducer("lda.LDAModel", "LDA", "n_components shrinkage priors", "fit_lda",
                     needs_labels=_always),
     "mlda": _reducer("mlda.MLDAModel", "MLDA", "ranks shrinkage tol max_iter", "fit_mlda",
                      needs_labels=_always),

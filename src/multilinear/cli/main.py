@@ -5,11 +5,12 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NoReturn
 
 from multilinear import __version__
 from multilinear.cli import archive, recognise, reduce, report
-from multilinear.cli.terminal import printable, progress_bar, show, standard_streams, warn
+from multilinear.cli.terminal import printable, show, standard_streams, warn
 from multilinear.errors import MultilinearError
 
 #: Each is a function in that module, beside one that adds its options.
@@ -60,14 +61,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = build_parser().parse_args(words or ["--help"])
     from multilinear.cli import process
+    from multilinear.engine.progress import progress_bar
     from multilinear.io.atomic import discard_transients
 
     if argv is None:
         process.stop_promptly()
         if os.name == "posix":
             process.report_bus_errors(arguments)
+    bar = progress_bar() if sys.stderr.isatty() else nullcontext()
     try:
-        with process.surroundings(arguments), progress_bar(), warnings.catch_warnings():
+        with process.surroundings(arguments), bar, warnings.catch_warnings():
             # Pillow's concern metadata, or a limit that has a message of its own.
             warnings.filterwarnings("ignore", module=r"PIL\.")
             result = arguments.run(arguments)

@@ -97,6 +97,6 @@ def _end(message: str, status: int) -> NoReturn:
     """End the process from any thread, without unwinding."""
     with _ending:
         discard_transients()
-        show_cursor = "\x1b[?25h\n" if sys.stderr.isatty() else ""
-        warn(f"{show_cursor}error: {printable(message)}")
+        below_the_bar = "\n" if sys.stderr.isatty() else ""
+        warn(f"{below_the_bar}error: {printable(message)}")
         os._exit(status)

@@ -1,4 +1,4 @@
-"""What people and programs see: a table or JSON, and a progress bar."""
+"""What people and programs see: a table or JSON."""
 
 import json
 import math
@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
-
-from multilinear.engine.progress import listening
 
 Report = Mapping[str, Any]
 
@@ -118,24 +116,3 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@contextmanager
-def progress_bar() -> Iterator[None]:
-    """Show the current pass on standard error, if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Starting", total=None)
-
-        def update(stage: str, done: int, total: int) -> None:
-            if done == 1:
-                bar.reset(task, total=total)
-            bar.update(task, description=stage, completed=done)
-
-        with listening(update):
-            yield

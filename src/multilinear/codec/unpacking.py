@@ -61,7 +61,8 @@ class _Selection:
         return prod(self.array_shape) * np.dtype(self.part.dtype).itemsize
 
 
-Restored = Array | dict[str, Array]
+#: Or a dict of arrays. It is so rare that no caller should have to rule it out for a type checker.
+Restored = Array | Any
 
 
 @overload

@@ -28,6 +28,11 @@ class Faces:
     light: Array
     expression: Array
 
+    def __repr__(self) -> str:
+        counts = (len(np.unique(x)) for x in (self.person, self.pose, self.light, self.expression))
+        factors = "people {}, poses {}, lights {}, expressions {}".format(*counts)
+        return f"<Faces: {len(self.images)} images of {self.images.shape[1:]}; {factors}>"
+
 
 def make_faces(
     people: int = 10,

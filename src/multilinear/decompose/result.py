@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from multilinear.engine import eigen, kernels
 from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile
@@ -145,6 +146,11 @@ class TuckerModel:
         dropped = tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)
         return np.array(kernels.expand_part(self.core, self._by_axis, tile)[dropped])
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("A decomposition holds no array to share, so a copy is needed.")
+        return np.asarray(self.whole().to_array(), dtype)
+
     def __iter__(self) -> Iterator[Any]:
         """The core and the list of factors, as TensorLy takes them: None becomes an identity."""
         alone = (n for u, n in zip(self.factors, self.shape, strict=True) if u is None)
@@ -165,8 +171,8 @@ class TuckerModel:
 class Tucker(TuckerModel):
     """A tensor as a core multiplied by one factor per mode.
 
-    ``core, factors = t`` unpacks it as TensorLy does, ``t.to_array()`` builds the tensor, and
-    ``t[3, :, 10:20]`` builds only that part.
+    ``core, factors = t`` unpacks it as TensorLy does, ``t.to_array()`` or ``np.asarray(t)`` builds
+    the tensor, and ``t[3, :, 10:20]`` builds only that part.
 
     Attributes
     ----------

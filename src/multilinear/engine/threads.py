@@ -5,14 +5,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
 from threadpoolctl import LibController, ThreadpoolController
 
-from multilinear.engine.progress import quiet, ticker
+from multilinear.engine.progress import bar_if_wanted, quiet, ticker
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -112,15 +112,17 @@ def own_cores() -> Iterator[int]:
 
     So `OMP_NUM_THREADS` and threadpoolctl's limits bind us too. Public entry points hold this
     for a whole job, because idle BLAS threads spin for a while and would take cores from ours.
+    So the first hold is also the span of a progress bar.
     """
     with _cores.lock:
         own = _hold(filter(_counts_per_thread, _blas()))
-        if not _cores.holders:
+        if is_first := not _cores.holders:
             _cores.shared = _hold(library for library in _blas() if library not in own)
             _cores.count = min((own | _cores.shared).values() or [_allowed_threads()])
         _cores.holders.append(threading.get_ident())
     try:
-        yield 1 if getattr(_cores.local, "busy", False) else _cores.count
+        with bar_if_wanted() if is_first else nullcontext():
+            yield 1 if getattr(_cores.local, "busy", False) else _cores.count
     finally:
         with _cores.lock:
             _restore(own)

@@ -3,7 +3,7 @@
 from copy import copy
 from math import prod
 from operator import attrgetter
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,6 +73,11 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     _solved: Model | None = None
     #: The options of the latest fit, which `set_params` does not reach.
     _fitted_options: dict[str, Any]
+
+    if TYPE_CHECKING:  # scikit-learn declares no types.
+
+        def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+        def set_params(self, **params: Any) -> Self: ...
 
     def fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
         """Fit to `X`: a path, a collection, an array file, or an array of (n_samples, ...).
@@ -198,7 +203,19 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         return self._new_dataset(X).samples
 
 
-class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Reducing]):  # type: ignore[misc]
+class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin):  # type: ignore[misc]
+    """What scikit-learn gives every transformer, with the types that it does not declare."""
+
+    if TYPE_CHECKING:
+
+        def fit_transform(self, X: Samples, y: ArrayLike | None = None, **params: Any) -> Array: ...
+        def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array: ...
+        def set_output(
+            self, *, transform: Literal["default", "pandas", "polars"] | None = None
+        ) -> Self: ...
+
+
+class Transformer(Transforming, Estimator[Reducing]):
     def transform(self, X: Samples, *, out: Destination = None) -> Array:
         """The features of each sample, as (n_samples, n_features).
 

@@ -7,14 +7,13 @@ from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from multilinear.engine.arrays import Array
 from multilinear.engine.ranks import RankRequest, check_count
 from multilinear.engine.threads import own_cores
 from multilinear.errors import CalibrationWarning, EnrolmentWarning, MultilinearError
-from multilinear.estimators.base import Classifying, of_model
+from multilinear.estimators.base import Classifying, Transforming, of_model
 from multilinear.io.dataset import (
     OPENED,
     Conditions,
@@ -39,7 +38,7 @@ from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfa
 from multilinear.registry import Options
 
 
-class Recognizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifying[Gallery[Any]]):  # type: ignore[misc]
+class Recognizer(Transforming, Classifying[Gallery[Any]]):
     """Name the person in a portrait or a face crop, or say that they are unknown.
 
     It is not a means of access control. A saved gallery holds a small grey copy of each enrolled

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
@@ -21,6 +22,7 @@ from multilinear.estimators.incremental import Batches, Incremental
 from multilinear.io.dataset import Dataset, Device, Memory, Samples
 from multilinear.io.exports import Destination, delivered
 from multilinear.registry import Options
+from multilinear.subspaces import likelihood
 from multilinear.subspaces.csa import CSAModel, check_options, csa_from_moments, reduces_one_mode
 from multilinear.subspaces.gabor import GaborModel
 from multilinear.subspaces.lda import LDAModel, Shrinkage, check_shrinkage, lda_from_moments
@@ -305,9 +307,33 @@ class PCA(Transformer[PCAModel], Invertible[PCAModel], Incremental[PCAModel]):
         degrees_of_freedom = max(1, self.model_.quality.n_samples - 1)
         return np.asarray(np.sqrt(self.model_.variances * degrees_of_freedom))
 
+    @property
+    def noise_variance_(self) -> float:
+        """The mean variance along the components that were dropped."""
+        return likelihood.noise_variance(self.model_)
+
     def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
         """Add a batch of any size. The model is what `fit` gives on all the batches."""
         return self._add_batch(X, y)
+
+    def score_samples(self, X: Samples) -> Array:
+        """Each sample's log-likelihood under the Gaussian whose covariance is `get_covariance`.
+
+        That matrix is never formed, so this also suits large images.
+        """
+        return likelihood.log_likelihoods(self.model_, self._new_samples(X))
+
+    def score(self, X: Samples, y: ArrayLike | None = None) -> float:
+        """The mean of `score_samples`. On held-out samples, it can choose `n_components`."""
+        return float(self.score_samples(X).mean())
+
+    def get_covariance(self) -> Array:
+        """The covariance of flattened samples: that of the components, and noise elsewhere."""
+        return likelihood.covariance(self.model_)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        return likelihood.precision(self.model_)
 
     def residual_error(self, X: Samples) -> Array:
         """Each sample's distance from the subspace: ‖reconstruction - sample‖."""
@@ -337,6 +363,10 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
         The features that `transform` gives; at most, and by default, one fewer than the
         classes. `predict` always uses them all.
     shrinkage : "auto" or float from 0 to 1, default "auto"
+        How far the within-class scatter is moved toward its diagonal form.
+    priors : sequence of float, optional
+        How probable each class is beforehand, in the order of `classes_`. By default, its share
+        of the training samples. They change the predictions, and not the features.
     memory : int or str, optional
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
@@ -360,11 +390,13 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
         n_components: int | None = None,
         *,
         shrinkage: Shrinkage = "auto",
+        priors: ArrayLike | None = None,
         memory: Memory = None,
         device: Device = None,
     ) -> None:
         self.n_components = n_components
         self.shrinkage = shrinkage
+        self.priors = priors
         self.memory = memory
         self.device = device
 
@@ -372,6 +404,29 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
     component_images_: Array = _COMPONENT_IMAGES
     mean_: Array = _FLAT_MEAN
     shrinkage_: float = of_model("shrinkage", "The amount that was used.")
+    priors_: Array = of_model("class_priors", "How probable each class is beforehand.")
+
+    @property
+    def means_(self) -> Array:
+        """(n_classes, n_features_in_): the mean sample of each class, flattened."""
+        if (means := self.model_.means) is None:
+            raise AttributeError("A file of format version 1 holds no class means. Fit again.")
+        return means.reshape(len(means), -1)
+
+    @property
+    def coef_(self) -> Array:
+        """`decision_function` is ``X @ coef_.T + intercept_``, for flattened samples."""
+        return np.asarray(_contrasted(self.model_.centres) @ self.model_.directions.T)
+
+    @property
+    def intercept_(self) -> Array:
+        """One for each row of `coef_`: per class, but a single one for two classes."""
+        return np.asarray(_contrasted(self.model_.bias) - self.coef_ @ self.mean_)
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        """Each component's share of the separation along all the discriminants."""
+        return np.asarray(self.separation_ / (self.model_.separations.sum() or 1.0))
 
     @property
     def separation_(self) -> Array:
@@ -394,7 +449,11 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
 
     def predict_proba(self, X: Samples) -> Array:
         """(n_samples, n_classes), under Gaussian classes with one shared covariance."""
-        return self._by_class(X, _softmax)
+        return self._by_class(X, lambda odds: np.exp(_log_softmax(odds)))
+
+    def predict_log_proba(self, X: Samples) -> Array:
+        """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
+        return self._by_class(X, _log_softmax)
 
     def decision_function(self, X: Samples) -> Array:
         """A score per class; with two classes, the log odds of the second."""
@@ -583,13 +642,24 @@ class GaborTensor(Transformer[GaborModel]):
         self.device = device
 
     def transform(self, X: Samples, *, out: Destination = None) -> Array:
-        """(n_samples, rows, columns, scales * orientations); orientations vary fastest."""
-        return delivered(self.model_.features(self._new_samples(X), self.model_.tensor_shape), out)
+        """(n_samples, rows, columns, scales * orientations); orientations vary fastest.
+
+        Where `set_output` asks for a data frame, each tensor is flattened into a row.
+        """
+        chosen = getattr(self, "_sklearn_output_config", {})
+        is_table = chosen.get("transform", get_config()["transform_output"]) != "default"
+        shape = None if is_table else self.model_.tensor_shape
+        return delivered(self.model_.features(self._new_samples(X), shape), out)
 
     def _solve(self, data: Dataset, options: Options) -> GaborModel:
         return GaborModel(survey(data.samples).data.shape[1:], **options)
 
 
-def _softmax(odds: Array) -> Array:
-    weights = np.exp(odds - odds.max(axis=1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+def _log_softmax(odds: Array) -> Array:
+    odds = odds - odds.max(axis=1, keepdims=True)
+    return np.asarray(odds - np.log(np.exp(odds).sum(axis=1, keepdims=True)))
+
+
+def _contrasted(by_class: Array) -> Array:
+    """Of two classes, scikit-learn gives one row: the second's less the first's."""
+    return np.diff(by_class, axis=0) if len(by_class) == 2 else by_class

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 import msgspec
 import numpy as np
@@ -27,6 +27,7 @@ FORMAT_VERSION = 2
 UPGRADES: dict[int, Callable[[dict[str, Any], dict[str, Array]], None]] = {}
 
 Model = TypeVar("Model")
+Loaded = TypeVar("Loaded")
 
 LARGEST_SAMPLE, MOST_MODES = 1 << 40, 63
 
@@ -197,11 +198,21 @@ def _checksum(document: str, arrays: Mapping[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a file that `save`, `fit` or `enroll` wrote. No code in it can run."""
+@overload
+def load(path: str | os.PathLike[str], kind: None = None) -> Any: ...
+@overload
+def load(path: str | os.PathLike[str], kind: type[Loaded]) -> Loaded: ...
+def load(path: str | os.PathLike[str], kind: type[Any] | None = None) -> Any:
+    """Read a file that `save`, `fit` or `enroll` wrote. No code in it can run.
+
+    The result is of the class that was saved, such as `CSA` or `Tucker`. If you name that class
+    as `kind`, any other file is refused, and a type checker knows what you have.
+    """
     saved = load_model(path)
-    kind = resolve(METHODS[saved.method].estimator)
+    found = resolve(METHODS[saved.method].estimator)
+    if kind is not None and not issubclass(found, kind):
+        raise FileFormatError(f"{path} holds {found.__name__}, not {kind.__name__}.")
     try:
-        return saved.model if isinstance(saved.model, kind) else kind.from_saved(saved)
+        return saved.model if isinstance(saved.model, found) else found.from_saved(saved)
     except TypeError as error:
         raise FileFormatError(f"{path} is not a valid model: {error}.") from error

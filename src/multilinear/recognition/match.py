@@ -66,6 +66,17 @@ class Match:
     threshold: float | None = None
     reason: str | None = None
 
+    def __repr__(self) -> str:
+        answer = f"unknown ({self.reason})" if self.label is None else repr(self.label)
+        closest = (f"{c['label']!r} {c['score']:.3g}" for c in self.candidates[:3])
+        facts = {
+            "scores": ", ".join(closest),
+            "threshold": self.threshold is not None and f"{self.threshold:.3g}",
+            "box": self.box and tuple(self.box),
+            "condition": self.condition,
+        }
+        return f"<Match {'; '.join([answer, *(f'{k} {v}' for k, v in facts.items() if v)])}>"
+
 
 @dataclass(frozen=True, eq=False)
 class Enrolled:

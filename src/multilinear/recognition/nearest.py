@@ -5,7 +5,7 @@ enrolled image i. The last two terms are its distance from the subspace: they ch
 but they give a stranger away. Fisherfaces leave them out, as LDA's U is not orthonormal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -62,7 +62,7 @@ def fit_eigenfaces(enrolled: Enrolled) -> NearestMatcher[PCAModel]:
 
 
 def fit_fisherfaces(enrolled: Enrolled) -> NearestMatcher[LDAModel]:
-    lda = fit_lda(source := Source(enrolled.features), enrolled.groups)
+    lda = replace(fit_lda(source := Source(enrolled.features), enrolled.groups), means=None)
     return NearestMatcher(lda, enrolled.groups, lda.transform(source))
 
 

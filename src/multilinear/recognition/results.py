@@ -82,6 +82,10 @@ class Result:
         reach = z * sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2) / (1 + z**2 / count)
         return max(0.0, middle - reach), min(1.0, middle + reach)
 
+    def __repr__(self) -> str:
+        interval = "{:.1%} to {:.1%}".format(*self.interval)
+        return f"<Result: {self.accuracy:.1%} of {len(self.ranks)} right ({interval})>"
+
     def summary(self) -> dict[str, Any]:
         confused = (wrong := self.ranks > 1) & (self.matched >= 0)
         pairs = Counter(
@@ -119,6 +123,11 @@ class Evaluation:
     n_classes: int
     n_samples: int
     duplicates: int
+
+    def __repr__(self) -> str:
+        shares = ", ".join(f"{name} {found.accuracy:.1%}" for name, found in self.results.items())
+        tested = f"{self.n_samples} samples in {self.n_classes} classes, split {self.split!r}"
+        return f"<Evaluation of {tested}; right: {shares}>"
 
     def summary(self) -> dict[str, Any]:
         return {

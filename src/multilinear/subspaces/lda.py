@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from multilinear.engine import eigen
 from multilinear.engine.arrays import Array, Backend, DType, Shape, Tile, to_host
@@ -19,7 +20,7 @@ from multilinear.engine.progress import stage
 from multilinear.engine.ranks import check_count
 from multilinear.engine.sources.source import Mapped, Source
 from multilinear.engine.spectrum import SUBSPACE, Keep, leading, require_room
-from multilinear.engine.survey import survey
+from multilinear.engine.survey import class_means, survey
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.labels import Classes, class_indices, require_classes
@@ -50,6 +51,10 @@ class LDAModel(LinearModel):
     centres: Array
     #: No training value was larger. Older files do not say.
     brightest: float | None = None
+    #: The mean sample of each class. Older files do not say.
+    means: Array | None = None
+    #: The probability of each class, if not its share of the training samples.
+    priors: Array | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,6 +66,20 @@ class LDAModel(LinearModel):
         require_consistent(self.separations.shape == self.directions.shape[1:], "separations")
         require_consistent(self.counts.min() >= 1 and self.counts.max() < 2**40, "counts")
         require_consistent(abs(self.brightest or 0) < 1e80, "brightest")
+        means, priors = self.means, self.priors
+        shape = (len(self.counts), *self.sample_shape)
+        require_consistent(means is None or means.shape == shape, "means")
+        require_consistent(priors is None or priors.shape == shape[:1], "priors")
+        require_consistent(priors is None or priors.min() > 0, "priors")
+
+    @property
+    def class_priors(self) -> Array:
+        return self.counts / self.counts.sum() if self.priors is None else self.priors
+
+    @property
+    def bias(self) -> Array:
+        """Each class's log posterior at the mean sample, up to a constant."""
+        return np.asarray(np.log(self.class_priors) - np.square(self.centres).sum(axis=1) / 2)
 
     @property
     def n_features(self) -> int:
@@ -74,8 +93,7 @@ class LDAModel(LinearModel):
         """`finish` of each class's log posterior, which is right up to a constant per sample."""
         coordinates = replace(self, n_components=self.directions.shape[1]).features(source)
         check_scale(source, self.mean, self.brightest or inf)
-        bias = np.log(self.counts / self.counts.sum()) - np.square(self.centres).sum(axis=1) / 2
-        project, centres = coordinates.kernel, self.centres.T
+        project, centres, bias = coordinates.kernel, self.centres.T, self.bias
 
         def kernel(block: Array, tile: Tile) -> Array:
             return finish(to_host(project(block, tile)) @ centres + bias)
@@ -101,25 +119,35 @@ class LDAModel(LinearModel):
 
 
 def fit_lda(
-    source: Source, labels: Array, *, n_components: int | None = None, shrinkage: Shrinkage = "auto"
+    source: Source,
+    labels: Array,
+    *,
+    n_components: int | None = None,
+    shrinkage: Shrinkage = "auto",
+    priors: ArrayLike | None = None,
 ) -> LDAModel:
     """Fit LDA to the samples along axis 0. `multilinear.LDA` describes the options."""
     classes, _, _ = class_indices(labels)
     count = _check_components(n_components, len(classes), source.shape[1:])
-    amount = check_shrinkage(shrinkage)
+    amount, shares = check_shrinkage(shrinkage), _check_priors(priors, len(classes))
     with stage("Finding discriminants"):
         if not suits_moments(source.shape):
-            return _solve_in_span(source, labels, len(classes), count, amount)
+            return replace(_solve_in_span(source, labels, count, amount), priors=shares)
         moments = measure_moments(survey(source), labels, sample_axes(source.shape))
-        return _solve(moments, count, amount, per_feature=True)
+        return replace(_solve(moments, count, amount, per_feature=True), priors=shares)
 
 
 def lda_from_moments(
-    moments: Moments, *, n_components: int | None, shrinkage: Shrinkage
+    moments: Moments,
+    *,
+    n_components: int | None,
+    shrinkage: Shrinkage,
+    priors: ArrayLike | None = None,
 ) -> LDAModel:
     require_classes(moments.classes)
     count = _check_components(n_components, len(moments.classes), moments.sample_shape)
-    return _solve(moments, count, check_shrinkage(shrinkage), per_feature=True)
+    model = _solve(moments, count, check_shrinkage(shrinkage), per_feature=True)
+    return replace(model, priors=_check_priors(priors, len(moments.classes)))
 
 
 def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature: bool) -> LDAModel:
@@ -141,29 +169,29 @@ def _solve(moments: Moments, count: int, shrinkage: float | None, *, per_feature
         moments.counts,
         centres,
         moments.extent.span.high,
+        moments.means,
     )
     return _signed(model)
 
 
-def _solve_in_span(
-    source: Source, labels: Array, n_classes: int, count: int, shrinkage: float | None
-) -> LDAModel:
+def _solve_in_span(source: Source, labels: Array, count: int, shrinkage: float | None) -> LDAModel:
     """With fewer samples than features, each direction is a weighted sum of the samples.
 
     The sample-by-sample Gram matrix gives the weights without forming any eigenface.
     """
-    surveyed = survey(source, center=True)
-    by_sample = Unfolding(surveyed.data, (0,))
+    surveyed, (_, groups, counts) = survey(source), class_indices(labels)
+    means, n_classes = class_means(surveyed.data.source, groups), len(counts)
+    mean, means = np.tensordot(counts / len(groups), means, 1), means.astype(surveyed.data.dtype)
+    by_sample = Unfolding(replace(surveyed.data, mean=mean), (0,))
     span = min(source.shape[0] - 1, prod(source.shape[1:]))
     small = None
     if span <= ALL_COMPONENTS_UP_TO and (shrinkage is None or shrinkage >= SMALL_SHRINKAGE):
         small = _weights_by_ridge(by_sample, labels, count, shrinkage)
     if small is None:
         small, by_sample = _weights_by_components(by_sample, labels, n_classes, count, shrinkage)
-    mean, brightest = np.asarray(surveyed.data.mean), surveyed.extent(exact=False).span.high
     directions = by_sample.times(small.directions)
-    model = replace(small, sample_shape=mean.shape, mean=mean, directions=directions)
-    return _signed(replace(model, brightest=brightest))
+    model = replace(small, sample_shape=mean.shape, mean=mean, directions=directions, means=means)
+    return _signed(replace(model, brightest=surveyed.extent(exact=False).span.high))
 
 
 def _weights_by_ridge(
@@ -226,7 +254,10 @@ def _weights_by_components(
         by_sample = by_sample.in_double()
     weights = found.vectors / np.where(singular > 0, singular, 1)
     weights, size = weights @ small.directions[: len(singular)], by_sample.width
-    return replace(small, sample_shape=(size,), mean=np.zeros(size), directions=weights), by_sample
+    small = replace(
+        small, sample_shape=(size,), mean=np.zeros(size), directions=weights, means=None
+    )
+    return small, by_sample
 
 
 def shrunk_covariance(
@@ -290,6 +321,19 @@ def check_shrinkage(shrinkage: Shrinkage) -> float | None:
     if not (isinstance(shrinkage, Real) and 0 <= float(shrinkage) <= 1):
         raise MultilinearError(f"`shrinkage` must be 'auto' or from 0 to 1, not {shrinkage!r}.")
     return float(shrinkage)
+
+
+def _check_priors(priors: ArrayLike | None, n_classes: int) -> Array | None:
+    """Scaled to a sum of 1."""
+    if priors is None:
+        return None
+    weights = np.asarray(priors)
+    is_fit = weights.dtype.kind in "iuf" and weights.shape == (n_classes,)
+    if not (is_fit and ((weights > 0) & (weights < inf)).all()):
+        raise MultilinearError(
+            f"`priors` must be a number above 0 for each of {n_classes} classes, not {priors!r}."
+        )
+    return np.asarray(weights / weights.sum(dtype=float))
 
 
 def _check_components(n_components: int | None, n_classes: int, sample_shape: Shape) -> int:
