@@ -1,29 +1,35 @@
-"""A few samples of a large collection, which spare a fit its dearest Gram matrix.
+"""A regular sample of a large collection's fibres, which spares a fit its dearest Gram matrices.
 
-Nothing that they suggest is trusted: see `engine.audit`.
+Neighbouring fibres are alike and whole samples are not, so every sample gives a few. Nothing that
+they suggest is trusted: see `engine.audit`.
 """
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from math import gcd, log, prod
+
+import numpy as np
 
 from multilinear.decompose.hosvd import SHORT_MODE, cheapest_order
-from multilinear.engine.arrays import HOST, Shape, spread
+from multilinear.engine import numpy_kernels
+from multilinear.engine.arrays import DOUBLE, HOST, Array, Shape, Tile, replaced
 from multilinear.engine.audit import Audit
-from multilinear.engine.data import Data
-from multilinear.engine.sources.source import Source
-from multilinear.engine.spectrum import SUBSPACE, Keep, leading
-from multilinear.engine.unfolding import Unfolding
+from multilinear.engine.blocks import Blocking, Terms
+from multilinear.engine.data import Data, sample_axes
+from multilinear.engine.eigen import fix_signs, leading_eigenpairs, orthonormal
+from multilinear.engine.integer_kernels import SHORTEST, mirrored
+from multilinear.engine.spectrum import ROUGH, SUBSPACE, Spectrum
+from multilinear.engine.unfolding import GRAM_ROWS
 
-#: A pilot has this many samples, or more to have so many fibres for each entry of a fibre.
-PILOT_SAMPLES, FIBRES_PER_ENTRY = 24, 16
-#: It is at most this share of the collection, but never fewer samples than this.
-LARGEST_SHARE, FEWEST_SAMPLES = 1 / 16, 8
+#: A pilot factor comes from this many fibres for each of its columns, and for each of its rows.
+FIBRES_PER_RANK, FIBRES_PER_ENTRY = 1000, 8
 #: On fewer elements, or shorter fibres, the exact Gram matrix costs no more than a pilot.
 FEWEST_ELEMENTS, SHORTEST_FIBRE = 10_000_000, 64
 #: Fits that lose more than this have many minima of nearly equal error, so they get no pilot.
 LARGEST_ERROR = 0.3
 #: The most that the other factors may gain, over what the pilot's own replacement did.
-WEAK_COUPLING = 0.005
+WEAK_COUPLING = 0.05
+#: They are taken to gain less than this share, where no pass measures it.
+LIKELY_COUPLING = 0.025
 #: An audit holds several Gram matrices of a mode.
 AUDIT_BYTES_PER_ENTRY = 64
 
@@ -37,53 +43,87 @@ def pilot_order(shape: Shape, ranks: Mapping[int, int]) -> list[int]:
     return sorted(cheapest_order(shape, ranks), key=lambda axis: shape[axis] <= SHORT_MODE)
 
 
-def pilot_sample(data: Data, order: Sequence[int], times: int = 1) -> Data | None:
-    """Random samples, if they are worth drawing for a fit of the axes in `order`.
-
-    `times` multiplies their number, for a pilot that has more to find than one factor.
-    """
-    source, count, length = data.source, data.shape[0], data.shape[order[0]]
+def suits_pilot(data: Data, order: Sequence[int]) -> bool:
+    """Whether a fit of the axes in `order` can have a pilot, and is large enough to gain by one."""
+    source, shape = data.source, data.shape
     if len(order) < 2 or 0 in order or data.groups is not None or source.backend is not HOST:
+        return False
+    is_large = prod(shape) >= FEWEST_ELEMENTS and shape[order[0]] >= SHORTEST_FIBRE
+    audit_bytes = AUDIT_BYTES_PER_ENTRY * max(shape[axis] for axis in order) ** 2
+    sample_bytes = prod(shape[1:]) * source.dtype.itemsize
+    return is_large and max(audit_bytes, 6 * sample_bytes) <= source.memory
+
+
+def fibre_step(shape: Shape, axis: int, count: int) -> int:
+    """The step that takes about `count` fibres, and falls on other places in successive samples."""
+    each = prod(shape[1:]) // shape[axis]
+    wanted = max(1, shape[0] * each / count)
+    steps = (step for step in range(int(wanted / 2) + 1, int(wanted) + 64) if gcd(step, each) == 1)
+    return min(steps, key=lambda step: abs(log(step / wanted)))
+
+
+def sampled_grams(data: Data, steps: Mapping[int, int]) -> dict[int, Array]:
+    """For each axis, an estimate of its Gram matrix from one fibre in so many, all in one pass."""
+    centring, shape, is_exact = data.centring, data.shape, data.is_many_bytes and data.mean is None
+
+    def grams(block: Array, tile: Tile) -> Terms:
+        shift, terms = centring.shift(block, tile), []
+        for axis, step in steps.items():
+            each = prod(shape[1:]) // shape[axis]
+            places = np.arange(-(tile[0].start or 0) * each % step, len(block) * each, step)
+            rows = numpy_kernels.fibres_at(block, axis, places)
+            if not (is_exact and shape[axis] >= SHORTEST and len(rows)):
+                mean = None if shift is None else numpy_kernels.fibres_at(shift, axis, places)
+                rows = numpy_kernels.cast(rows, centring.dtype, mean)
+            terms.append(numpy_kernels.upper_gram(rows))
+        return terms
+
+    longest = max(steps, key=shape.__getitem__)
+    sizes = GRAM_ROWS * shape[longest], min(steps.values()), shape[longest] ** 2 * DOUBLE.itemsize
+    totals = data.source.reduce(grams, Blocking(sample_axes(shape), *sizes))
+    return {axis: steps[axis] * mirrored(total) for axis, total in zip(steps, totals, strict=True)}
+
+
+def pilot_factor(data: Data, axis: int, rank: int) -> Audit | None:
+    """An HOSVD's first factor, yet to be audited. None if it would need most of the fibres."""
+    count = max(FIBRES_PER_RANK * rank, FIBRES_PER_ENTRY * data.shape[axis])
+    if (step := fibre_step(data.shape, axis, count)) == 1:
         return None
-    if prod(data.shape) < FEWEST_ELEMENTS or length < SHORTEST_FIBRE:
+    gram = sampled_grams(data, {axis: step})[axis]
+    values, vectors = leading_eigenpairs(gram, rank, SUBSPACE.tolerance)
+    if values[:rank].sum() <= (1 - LARGEST_ERROR**2) * gram.trace():
         return None
-    fibres_each = prod(data.shape[1:]) // length
-    wanted = max(PILOT_SAMPLES, FIBRES_PER_ENTRY * length // fibres_each)
-    drawn = times * min(wanted, int(LARGEST_SHARE * count))
-    longest = max(data.shape[axis] for axis in order)
-    if drawn < times * FEWEST_SAMPLES or AUDIT_BYTES_PER_ENTRY * longest**2 > source.memory:
-        return None
-    # The samples stay in memory beside the passes that follow.
-    if drawn * prod(data.shape[1:]) * source.dtype.itemsize > source.memory // 6:
-        return None
-    pixels = source.subset(spread(count, drawn)).on_host()
-    return Data(Source(pixels, source.memory), data.dtype, data.mean)
+    return Audit(axis, fix_signs(vectors[:, :rank].copy()))
 
 
-def pilot_factor(sample: Data, ranks: Mapping[int, int]) -> Audit:
-    """The first factor of the samples' sequential HOSVD, yet to be audited."""
-    axis, rank = next(iter(ranks.items()))
-    found = leading(Unfolding(sample, (axis,)), Keep(rank), SUBSPACE)
-    if found.discarded > LARGEST_ERROR**2 * found.energy:
-        raise MisleadingSampleError
-    return Audit(axis, found.vectors)
+def roomy_bases(data: Data, spectra: Mapping[int, Spectrum]) -> dict[int, Array] | None:
+    """Each factor with its next few directions. None if the cores on those are too large to keep.
 
-
-def require_weak_coupling(pilot_gain: float, induced_gain: float) -> None:
-    """Give up a pilot whose replacement, which gained `pilot_gain`, moved the other factors much.
-
-    The modes are then so entangled that the exact start could end in a better minimum.
+    Later sweeps mostly turn a factor toward those directions, so they can run on the cores.
     """
-    if not induced_gain <= WEAK_COUPLING * pilot_gain:
-        raise MisleadingSampleError
+    ranks = {axis: found.vectors.shape[1] for axis, found in spectra.items()}
+    roomy = {axis: min(data.shape[axis], rank + max(4, rank // 5)) for axis, rank in ranks.items()}
+    if prod(replaced(data.shape, roomy)) * data.dtype.itemsize > data.source.cache_bytes:
+        return None
+    bases = {}
+    for axis, found in spectra.items():
+        if found.gram is None:
+            return None
+        vectors = leading_eigenpairs(found.gram, roomy[axis], ROUGH.tolerance, found.vectors)[1]
+        bases[axis] = orthonormal(np.hstack([found.vectors, vectors[:, ranks[axis] : roomy[axis]]]))
+    return bases
 
 
 def pilot_settled(data: Data, squared_error: float, gains: Sequence[float], tol: float) -> bool:
-    """Whether the error is within 1 + `tol` of its limit, once a sweep has replaced the pilot.
+    """Whether the error is within 1 + `tol` of its limit, once an update has replaced the pilot.
 
-    With weak coupling, what is left to gain is far less than what the later updates gained.
+    `gains` starts with that update's. If the next ones gained much, the modes are so entangled
+    that the exact start could end in a better minimum. If not, what is left to gain is far less.
     """
     if not gains or squared_error > 2 * LARGEST_ERROR**2 * data.energy:
         raise MisleadingSampleError
-    require_weak_coupling(gains[0], sum(gains[1:]))
+    if len(gains) == 1:
+        return LIKELY_COUPLING * gains[0] <= 2 * tol * squared_error
+    if not sum(gains[1:]) <= WEAK_COUPLING * gains[0] + tol * squared_error / 10:
+        raise MisleadingSampleError
     return sum(gains[1:]) <= 4 * tol * squared_error

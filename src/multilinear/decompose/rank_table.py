@@ -1,14 +1,16 @@
 """The size and the error of every choice of ranks, from one pass over the data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile, namespace, to_host
+from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile, namespace
+from multilinear.engine.audit import Audit
 from multilinear.engine.data import Data
+from multilinear.engine.projected_sums import projected_sum
 
 #: Up to this many elements, a fit is so cheap that even unpromising ranks are tried.
 THOROUGH_UP_TO = 1_000_000
@@ -43,7 +45,13 @@ def cheapest(cost: Array, allowed: Array) -> int | None:
     return int(np.where(allowed, cost, np.inf).argmin()) if allowed.any() else None
 
 
-def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: float) -> RankTable:
+def rank_table(
+    data: Data,
+    bases: Factors,
+    fewest: Mapping[int, int],
+    budget: float,
+    audits: Sequence[Audit] = (),
+) -> RankTable:
     """What cutting `data`, contracted with `bases`, loses at each ranks from `fewest` up.
 
     Energy outside the bases counts as lost. Axes that are not in `fewest` are never cut. The
@@ -52,7 +60,6 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: fl
     shape = kernels.projected_shape(data.shape, bases)
     ranks = candidate_ranks({axis: (fewest[axis], shape[axis]) for axis in sorted(fewest)})
     uncut = tuple(axis for axis in range(len(shape)) if axis not in ranks)
-    centring, working = data.centring, data.put_factors(bases)
     # Per axis, the matrix that adds up the slices between neighbouring candidate ranks.
     bins = {}
     for axis, edges in ranks.items():
@@ -62,18 +69,18 @@ def rank_table(data: Data, bases: Factors, fewest: Mapping[int, int], budget: fl
                 owners[:, None] == np.arange(len(edges)), DOUBLE if uncut else None
             )
 
-    def binned_energy(block: Array, tile: Tile) -> tuple[Array]:
-        xp = namespace(block)
-        squares = xp.square(centring.project(block, tile, working)[0])
+    def binned_energy(core: Array, tile: Tile) -> Array:
+        xp = namespace(core)
+        squares = xp.square(core)
         if uncut:
             squares = xp.sum(squares, axis=uncut, keepdims=True, dtype=xp.float64)
         binning = {axis: matrix[tile[axis], :] for axis, matrix in bins.items()}
-        return (to_host(kernels.contract(squares, binning)),)
+        return kernels.contract(squares, binning)
 
     blocking = replace(data.blocking(bases), fixed_bytes=16 * prod(map(len, ranks.values())))
-    energy = data.source.reduce(binned_energy, blocking)[0].squeeze(uncut)
-    outside = 0.0
-    if bases and data.can_subtract(10 * budget):
+    summed = projected_sum(data, bases, binned_energy, blocking, audits, blocking.size // 8)
+    energy, outside = summed.total.squeeze(uncut), 0.0
+    if bases and data.can_subtract(10 * budget, summed.steadiness):
         outside = max(0.0, data.energy - energy.sum())
     elif bases:
         outside = data.residual(bases)

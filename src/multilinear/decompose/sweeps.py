@@ -16,8 +16,9 @@ from multilinear.decompose.pilot import (
     MisleadingSampleError,
     pilot_factor,
     pilot_order,
-    pilot_sample,
     pilot_settled,
+    roomy_bases,
+    suits_pilot,
 )
 from multilinear.decompose.result import Decomposition
 from multilinear.engine import kernels
@@ -31,6 +32,8 @@ from multilinear.engine.alternating import (
 from multilinear.engine.arrays import DOUBLE, Array, Factors
 from multilinear.engine.audit import Audit
 from multilinear.engine.data import Data
+from multilinear.engine.eigen import fix_signs
+from multilinear.engine.progress import stage
 from multilinear.engine.spectrum import EXACT, SUBSPACE, Accuracy, Keep, Spectrum, leading
 from multilinear.engine.unfolding import Unfolding
 
@@ -82,41 +85,34 @@ def run_sweeps(
     With no `start`, the first sweep is the sequential HOSVD. No update raises the error, so the
     result is never worse than that. `bases` holds the leading directions of the modes' whole
     unfoldings, if they are known. In a large collection the first factor, by far the dearest,
-    comes from a few samples, unless an audit of all of them shows that it misleads.
+    comes from a few fibres, unless an audit of all of them shows that it misleads.
     """
     if not ranks:
         return Fit({}, (Sweep({}, 0.0),), converged=True)
     order = list(start) if start else cheapest_order(data.shape, ranks)
     ranks = {axis: ranks[axis] for axis in order}
     can_audit = stop.rule == "objective" and stop.max_iter > 1 and not (start or bases)
-    if can_audit and (sample := pilot_sample(data, order := pilot_order(data.shape, ranks))):
+    if can_audit and suits_pilot(data, order := pilot_order(data.shape, ranks)):
         with suppress(MisleadingSampleError):
-            in_turn = {axis: ranks[axis] for axis in order}
-            audit = pilot_factor(sample, in_turn)
-            return _sweeps(data, in_turn, stop, {}, {audit.axis: audit.factor}, audit)
-    return _sweeps(data, ranks, stop, start or {}, {} if start else _first_factor(ranks, bases))
+            if audit := pilot_factor(data, order[0], ranks[order[0]]):
+                return _from_pilot(data, {axis: ranks[axis] for axis in order}, stop, audit)
+    begun = Fit(dict(start or {}), ())
+    return _sweeps(data, ranks, stop, begun, {} if start else _first_factor(ranks, bases))
 
 
 def _sweeps(
-    data: Data,
-    ranks: Mapping[int, int],
-    stop: StopRule,
-    start: Factors,
-    first_update: Factors,
-    audit: Audit | None = None,
+    data: Data, ranks: Mapping[int, int], stop: StopRule, begun: Fit, first_update: Factors
 ) -> Fit:
-    """`first_update` holds that update's result, if it is known, and `audit` checks it."""
-    on_objective = stop.rule == "objective"
-    # One factor alone is found outright, so nothing later would correct a loose solution.
-    loose = on_objective and len(ranks) > 1 and stop.tol >= DEFAULT_TOLERANCE["objective"]
+    """Go on from `begun`. `first_update` holds the first update's result, if it is known."""
+    on_objective, accuracy = stop.rule == "objective", _accuracy(ranks, stop)
 
     def update(fit: Fit) -> Fit:
         known = {} if fit.history else first_update
         factors = {**fit.factors, **known}
         unknown = {axis: rank for axis, rank in ranks.items() if axis not in known}
-        pending = audit if len(fit.history) < 2 else None
-        spectra = sweep_once(data, unknown, factors, SUBSPACE if loose else EXACT, pending)
-        sweep = _measured(data, fit, factors, spectra)
+        spectra = sweep_once(data, unknown, factors, accuracy)
+        gains = _gains(spectra, fit.factors) if fit.history else ()
+        sweep = _measured(data, fit, factors, spectra, gains)
         if fit.history and sweep.squared_error > fit.squared_error:  # Only rounding raises it.
             if on_objective:
                 return fit
@@ -127,16 +123,48 @@ def _sweeps(
         last = fit.history[-1]
         if not on_objective:
             return similarity_settled(len(fit.history), min(last.similarity.values()), stop.tol)
-        if len(ranks) == 1 or _is_rounding(data, last.squared_error):
-            return True
-        if audit and len(before.history) == 1:
-            return pilot_settled(data, last.squared_error, last.gains, stop.tol)
-        if fit is before:
+        if len(ranks) == 1 or fit is before or _is_rounding(data, last.squared_error):
             return True
         return objective_settled([s.squared_error for s in fit.history[-3:]], last.gains, stop.tol)
 
-    fit, _, converged = alternate(update, Fit(dict(start), ()), has_converged, stop.max_iter)
+    fit, _, converged = alternate(update, begun, has_converged, stop.max_iter - len(begun.history))
     return Fit(fit.factors, fit.history, converged)
+
+
+def _from_pilot(data: Data, ranks: Mapping[int, int], stop: StopRule, audit: Audit) -> Fit:
+    """One sweep from the pilot's factor, one that replaces it, and more if those show the need."""
+    accuracy, factors = _accuracy(ranks, stop), {audit.axis: audit.factor}
+    others = {axis: rank for axis, rank in ranks.items() if axis != audit.axis}
+    with stage("Sweep 1"):
+        spectra = sweep_once(data, others, factors, accuracy, audit)
+        first = Fit(factors, (_measured(data, Fit({}, ()), factors, spectra, ()),))
+    with stage("Sweep 2"):
+        bases = roomy_bases(data, spectra) or {}
+        cores = data.shrunk(bases, may_round=True) if bases else data
+        before = factors | {axis: np.eye(u.shape[1], ranks[axis]) for axis, u in bases.items()}
+        after = dict(before)
+        spectra = sweep_once(cores, {audit.axis: ranks[audit.axis]}, after, accuracy, audit)
+        gains = _gains(spectra, before)
+        if (
+            bases
+            or len(others) > 1
+            or not pilot_settled(data, first.squared_error, gains, stop.tol)
+        ):
+            spectra |= sweep_once(cores, others, after, accuracy)
+            gains = _gains(spectra, before)
+        after |= {axis: fix_signs(u @ after[axis]) for axis, u in bases.items()}
+        fit = Fit(after, (*first.history, _measured(data, first, after, spectra, gains)))
+    if _is_rounding(data, fit.squared_error) or pilot_settled(
+        data, fit.squared_error, gains, stop.tol
+    ):
+        return replace(fit, converged=True)
+    return _sweeps(data, ranks, stop, fit, {})
+
+
+def _accuracy(ranks: Mapping[int, int], stop: StopRule) -> Accuracy:
+    # One factor alone is found outright, so nothing later would correct a loose solution.
+    is_loose = stop.rule == "objective" and stop.tol >= DEFAULT_TOLERANCE["objective"]
+    return SUBSPACE if is_loose and len(ranks) > 1 else EXACT
 
 
 def sweep_once(
@@ -215,11 +243,16 @@ def _warm_start(factor: Array | None, rank: int) -> Array | None:
     return factor if factor is not None and np.count_nonzero(factor) > rank else None
 
 
-def _measured(data: Data, before: Fit, factors: Factors, spectra: Mapping[int, Spectrum]) -> Sweep:
+def _measured(
+    data: Data,
+    before: Fit,
+    factors: Factors,
+    spectra: Mapping[int, Spectrum],
+    gains: tuple[float, ...],
+) -> Sweep:
     """The record of a sweep. A small error takes a pass to measure, unless the gains give it."""
     previous = before.factors or {axis: np.eye(*u.shape) for axis, u in factors.items()}
     similarity = {axis: _similarity(factors[axis], previous[axis]) for axis in factors}
-    gains = _gains(spectra, previous) if before.history else ()
     if gains:
         error = before.squared_error - sum(gains)
         if error > max(GAINS_FLOOR * data.energy, before.history[0].squared_error / 2):

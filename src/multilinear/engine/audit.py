@@ -1,19 +1,20 @@
-"""Find out, during a pass, whether a factor that came from a few samples misses anything large.
+"""Find out, during a pass, whether a factor that came from a few fibres misses anything large.
 
 A uniform sample can miss a few heavy fibres. Here every fibre's missed energy is measured, and
 fibres are drawn in proportion to it (Deshpande and Vempala's adaptive sampling). So whatever
 holds a visible share of that energy is drawn many times, however few fibres it lies in.
 """
 
-from dataclasses import dataclass
-from math import ceil, prod
+from dataclasses import dataclass, field
+from math import ceil
 
 import numpy as np
 
-from multilinear.engine.arrays import DOUBLE, Array, Shape
+from multilinear.engine.arrays import DOUBLE, Array
+from multilinear.engine.numpy_kernels import fibre_squares, fibres_at
 
-#: The fibres that are drawn in all, for each entry of a fibre, and the fewest from one piece.
-DRAWS_PER_ENTRY, FEWEST_DRAWS = 16, 16
+#: The fibres that are drawn in all, for each entry of a fibre, and the fewest from one block.
+DRAWS_PER_ENTRY, FEWEST_DRAWS = 16, 8
 #: Sweeps are taken to see a direction fairly if the other factors keep this share of its energy.
 VISIBLE_SHARE = 0.4
 #: Beyond that, a direction may hide this share of the energy of the weakest one that is kept.
@@ -22,15 +23,12 @@ HARMLESS_SHARE = 0.5
 
 @dataclass(eq=False)
 class Audit:
-    """What `factor` misses along `axis`. An `Unfolding` fills in `missed` on its way."""
+    """What `factor` misses along `axis`. `projected_sum` fills in `missed` on its way."""
 
     axis: int
     factor: Array
     #: An unbiased estimate of the Gram matrix of the fibres' parts outside the factor.
     missed: Array | None = None
-
-    def draws_per_element(self, shape: Shape) -> float:
-        return DRAWS_PER_ENTRY * shape[self.axis] / prod(shape)
 
     def confirms(self, visible: Array | None, weakest: float) -> bool:
         """Whether no direction outside the factor is both strong and hidden from the sweeps.
@@ -51,23 +49,47 @@ class Audit:
         return True
 
 
-def missed_fibres(
-    piece: Array, product: Array, axis: int, factor: Array, gain: float, rate: float
-) -> Array:
-    """Rows whose Gram matrix estimates that of what `factor` misses of `piece` along `axis`.
+@dataclass(eq=False)
+class Drawn:
+    """Rows that stand for their Gram matrix. As a term of a sum, they are multiplied in bulk."""
 
-    `product` is `piece` contracted with `factor`, which is orthonormal but for `gain`.
+    rows: list[Array] = field(default_factory=list)
+    folded: Array | float = 0.0
+
+    def __add__(self, other: "Drawn") -> "Drawn":
+        both = Drawn(self.rows + other.rows, self.folded + other.folded)
+        return Drawn([], both.gram()) if sum(map(len, both.rows)) > 2048 else both
+
+    def gram(self) -> Array:
+        if not self.rows:
+            return np.asarray(self.folded)
+        rows = np.concatenate(self.rows)
+        return np.add(rows.T @ rows, self.folded, dtype=DOUBLE)
+
+
+def missed_fibres(
+    block: Array,
+    mean: Array | None,
+    squares: Array,
+    axis: int,
+    factor: Array,
+    product: Array,
+    count: float,
+) -> Array:
+    """Rows whose Gram matrix estimates that of what `factor` misses of `block - mean`.
+
+    `squares` is the energy of each fibre along `axis`, and `product` their contraction with
+    `factor`, whose columns are orthogonal and equally long.
     """
-    before, count = prod(piece.shape[:axis]), max(FEWEST_DRAWS, ceil(rate * piece.size))
-    fibres, kept = (x.reshape(before, x.shape[axis], -1) for x in (piece, product))
-    whole, inside = (np.einsum("ijk,ijk->ik", x, x).ravel() for x in (fibres, kept))
+    count, scale = max(FEWEST_DRAWS, ceil(count)), float(factor[:, 0] @ factor[:, 0])
     # The floor gives a chance to fibres whose missed energy is lost in rounding.
-    weights = np.maximum(whole - inside / gain**2, 1e-6 * whole)
+    weights = np.maximum(squares - fibre_squares(product, axis) / scale, 1e-6 * squares).ravel()
     running = np.cumsum(weights, dtype=DOUBLE)
     if not (step := running[-1] / count):
-        return np.empty((0, len(factor)), piece.dtype)
+        return np.empty((0, len(factor)), product.dtype)
     marks = (np.arange(count) + np.random.default_rng(running[-1].view(np.uint64)).random()) * step
     drawn = np.searchsorted(running, marks.clip(max=running[-1]))
-    outer, inner = np.divmod(drawn, fibres.shape[2])
-    rows = fibres[outer, :, inner] - kept[outer, :, inner] @ factor.T / gain**2
-    return np.asarray(rows * np.sqrt(step / weights[drawn, None]), piece.dtype)
+    rows = fibres_at(block, axis, drawn) - fibres_at(product, axis, drawn) @ factor.T / scale
+    if mean is not None:
+        rows -= fibres_at(mean, axis, drawn)
+    return np.asarray(rows * np.sqrt(step / weights[drawn, None]), product.dtype)

@@ -1,11 +1,9 @@
 """A source as the solvers see it: finite numbers, perhaps centred, at a working precision."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from math import sqrt
-from random import Random
+from math import prod
 
-from multilinear.engine import arrays, kernels
+from multilinear.engine import arrays, kernels, numpy_kernels
 from multilinear.engine.arrays import DOUBLE, HOST, SINGLE, Array, DType, Factors, Shape, Tile
 from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking
 from multilinear.engine.sources.source import Mapped, Source
@@ -13,8 +11,8 @@ from multilinear.engine.sources.source import Mapped, Source
 #: Below this share of the energy, rounding shows in "total minus kept". On flat backgrounds,
 #: float32 products round the same way every time, which biases the kept energy by some 3e-7.
 SUBTRACTION_FLOOR = {SINGLE: 4e-3, DOUBLE: 1e-8}
-#: Dithering is trusted to divide that bias by at most this.
-MOST_DITHER_GAIN = 16
+#: From this many 8-bit elements, a fit repays compiling the integer kernels.
+MANY_BYTES = 16_000_000
 
 
 def sample_axes(shape: Shape) -> Shape:
@@ -39,9 +37,19 @@ class Centring:
         return arrays.take(self.mean[(slice(None), *tile[1:])], self.groups[tile[0]], 0)
 
     def project(
-        self, block: Array, tile: Tile, factors: Factors, *, measure: bool = False
+        self,
+        block: Array,
+        tile: Tile,
+        factors: Factors,
+        *,
+        measure: bool = False,
+        in_integers: bool = False,
     ) -> tuple[Array, float]:
-        """One block, centred and projected; see `kernels.project`."""
+        """One block, centred and projected; see `kernels.project` and its NumPy form."""
+        if in_integers:
+            return numpy_kernels.project(
+                block, factors, SINGLE, None, measure=measure, in_integers=True
+            )
         return kernels.project(block, factors, self.dtype, self.shift(block, tile), measure=measure)
 
     def as_matrix(self, block: Array, tile: Tile, columns: Shape) -> Array:
@@ -60,6 +68,8 @@ class Data:
     groups: Array | None = None
     #: The axes of the unfoldings that have proved too ill-conditioned for a float32 Gram matrix.
     ill_conditioned: set[Shape] = field(default_factory=set)
+    #: Whether the centred samples sum to zero. A copy made by `replace` does not claim that.
+    has_own_mean: bool = field(default=False, init=False)
     #: Only `record_energy` sets this, and a copy made by `replace` starts without it.
     _energy: float | None = field(default=None, init=False)
 
@@ -111,27 +121,21 @@ class Data:
         is_exact = source.dtype.itemsize == 1 and self.mean is None
         return is_exact and self.dtype == SINGLE and source.backend is HOST and not self.is_small
 
-    def dithered(self, factors: Factors) -> Callable[[Tile], tuple[Factors, float]]:
-        """For a block, working factors whose products are too large by a gain, and that gain.
+    @property
+    def is_many_bytes(self) -> bool:
+        """Whether the stored values are worth multiplying as integers."""
+        source = self.source
+        return source.dtype == "uint8" and source.backend is HOST and prod(self.shape) >= MANY_BYTES
 
-        Each block has its own gain, so that their rounding errors differ and average out.
-        """
-        working = self.put_factors(factors)
-        if not (factors and self.can_dither):
-            return lambda _: (working, 1.0)
-        first = kernels.contraction_order(self.shape, factors)[0]
+    @property
+    def projects_in_integers(self) -> bool:
+        return self.can_dither and self.is_many_bytes
 
-        def for_block(tile: Tile) -> tuple[Factors, float]:
-            gain = 1 + Random(str(tile)).random()
-            return {**working, first: (gain * factors[first]).astype(SINGLE)}, gain
-
-        return for_block
-
-    def steadiness(self, energy: float, squared_energies: float) -> float:
-        """By how much dithering divided the bias, given sums over the blocks of a pass."""
-        if not (self.can_dither and squared_energies):
-            return 1.0
-        return min(MOST_DITHER_GAIN, energy / sqrt(squared_energies))
+    def about_own_mean(self, mean: Array, groups: Array | None = None) -> "Data":
+        """Centred on `mean`, which is that of these very samples, or of each of their groups."""
+        centred = replace(self, mean=mean, groups=groups)
+        centred.has_own_mean = True
+        return centred
 
     def in_double(self) -> "Data":
         return replace(self, dtype=DOUBLE)
@@ -145,15 +149,16 @@ class Data:
             shrink = length / rank
         return Blocking({*whole, *factors}, size, shrink)
 
-    def projection(self, factors: Factors) -> Mapped:
-        """The data contracted with `factors`."""
+    def projection(self, factors: Factors, *, may_round: bool = False) -> Mapped:
+        """The data contracted with `factors`. If it `may_round`, it is right to about 1e-5."""
         if len(factors) == len(self.shape) > 1 and not self.is_small:
             rest, last = self._in_two_steps(factors)
-            return self.shrunk(rest).projection(last)
+            return self.shrunk(rest, may_round=may_round).projection(last)
         centring, working = self.centring, self.put_factors(factors)
+        in_integers = may_round and bool(factors) and self.projects_in_integers
         return Mapped(
             self.source,
-            lambda block, tile: centring.project(block, tile, working)[0],
+            lambda block, tile: centring.project(block, tile, working, in_integers=in_integers)[0],
             self.blocking(factors),
             kernels.projected_shape(self.shape, factors),
             self.dtype,
@@ -162,12 +167,12 @@ class Data:
     def project(self, factors: Factors) -> Array:
         return self.projection(factors).to_array()
 
-    def shrunk(self, factors: Factors) -> "Data":
+    def shrunk(self, factors: Factors, *, may_round: bool = False) -> "Data":
         """The projection as new data, kept within the memory budget."""
         if 0 in factors and len(factors) > 1 and not self.source.gives_whole(factors):
             rest = {axis: factor for axis, factor in factors.items() if axis}
-            return self.shrunk(rest).shrunk({0: factors[0]})
-        return Data(self.projection(factors).kept(), self.dtype)
+            return self.shrunk(rest, may_round=may_round).shrunk({0: factors[0]})
+        return Data(self.projection(factors, may_round=may_round).kept(), self.dtype)
 
     @property
     def is_small(self) -> bool:

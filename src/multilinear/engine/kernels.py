@@ -120,6 +120,13 @@ def as_matrix(
     return arrays.reshape(moved, -1, prod(block.shape[axis] for axis in columns))
 
 
+def fibres(block: Array, axes: Sequence[int], dtype: DType) -> Array:
+    """As `as_matrix`, where the order of the rows does not matter."""
+    if isinstance(block, np.ndarray):
+        return numpy_kernels.fibres(block, axes, dtype)
+    return as_matrix(block, axes, dtype)
+
+
 def for_each_sample(mean: Array | None, block: Array) -> Array | None:
     """`mean` repeated, without a copy, to the shape of `block`."""
     return None if mean is None else arrays.namespace(block).broadcast_to(mean, block.shape)

@@ -1,6 +1,6 @@
 """Class means and the scatter about them: sums that merge exactly, batch by batch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -87,7 +87,7 @@ def within_classes(data: Data, groups: Array) -> tuple[Data, Array]:
     """Uncentred `data` about each sample's class mean, and those means."""
     with stage("Finding class means"):
         means = class_means(data.source, groups)
-    return replace(data, mean=means, groups=groups), means
+    return data.about_own_mean(means, groups), means
 
 
 def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Moments:

@@ -1,14 +1,17 @@
 """The kernels tuned for NumPy, its BLAS and a CPU's cache. `kernels` says what each computes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from math import prod
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_info
 
+from multilinear.engine import integer_kernels
 from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType, Factors, Tile, replaced
 from multilinear.engine.blocks import CACHE_ELEMENTS, SHORT_RUN, contraction_order, tiles
+from multilinear.engine.integer_kernels import LONGEST, SHORTEST, Panels, RoundedFactor
 from multilinear.engine.memory import temporary
 
 #: Below this size of a product, planning it takes longer than the plan saves.
@@ -17,9 +20,6 @@ FEW_RESULTS = 8192
 UNPACKED_PRODUCT, THIN_RANK = 1_000_000, 48
 #: Float32 squares are summed in rows of this length; 8-bit rows then sum almost exactly.
 SQUARES_ROW = 1024
-
-#: Is shown a piece of a block as floats, its first product, and the axis of that product.
-Watcher = Callable[[Array, Array, int], None]
 
 
 def cast(block: Array, dtype: DType, mean: Array | None = None, out: Array | None = None) -> Array:
@@ -57,6 +57,28 @@ def sum_of_squares(x: Array) -> float:
 
 def gram(rows: Array) -> Array:
     return np.matmul(rows.T, rows, out=temporary((rows.shape[1],) * 2, rows.dtype))
+
+
+def upper_gram(rows: Array) -> Array:
+    """`gram`, but right only on and above the diagonal. For bytes it is exact."""
+    if rows.dtype != np.uint8:
+        return gram(rows)
+    if loops := integer_kernels.loops():
+        return integer_kernels.upper_gram(loops, rows)
+    return gram(cast(rows, SINGLE))
+
+
+def fibre_squares(x: Array, axis: int) -> Array:
+    """The sum of squares of each fibre along `axis`, which keeps a length of 1."""
+    axes = list(range(x.ndim))
+    squares: Array = np.einsum(x, axes, x, axes, [other for other in axes if other != axis])
+    return squares.reshape(replaced(x.shape, {axis: 1}))
+
+
+def fibres_at(x: Array, axis: int, places: Array) -> Array:
+    """As rows, the fibres along `axis` that have those places among all of them, in C order."""
+    fibres = x.transpose([*(other for other in range(x.ndim) if other != axis), axis])
+    return np.asarray(fibres[np.unravel_index(places, fibres.shape[:-1])])
 
 
 def row_lengths(rows: Array) -> Array:
@@ -99,22 +121,31 @@ def project(
     mean: Array | None,
     *,
     measure: bool = False,
-    watch: Watcher | None = None,
+    squares: Array | None = None,
+    in_integers: bool = False,
 ) -> tuple[Array, float]:
     """The first contraction casts a piece at a time, so a large block is never whole as floats.
 
-    The result is laid out in memory as the block is.
+    `squares` is filled with the `fibre_squares` of that contraction's axis. The result is laid
+    out in memory as the block is, unless it is made `in_integers`. That is for bytes with no
+    mean, and rounds the first factor to 16 bits.
     """
-    if not block.flags.c_contiguous:
-        layout = sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]))
-        if layout != sorted(layout):
-            moved = {layout.index(axis): factor for axis, factor in factors.items()}
-            mean = None if mean is None else mean.transpose(layout)
-            block = block.transpose(layout)
-            result, energy = project(block, moved, dtype, mean, measure=measure, watch=watch)
-            return result.transpose(np.argsort(layout).tolist()), energy
+    if not block.flags.c_contiguous and (layout := _layout(block)) != sorted(layout):
+        moved = {layout.index(axis): factor for axis, factor in factors.items()}
+        mean, squares = (None if x is None else x.transpose(layout) for x in (mean, squares))
+        options: dict[str, Any] = {
+            "measure": measure,
+            "squares": squares,
+            "in_integers": in_integers,
+        }
+        result, energy = project(block.transpose(layout), moved, dtype, mean, **options)
+        return result.transpose([layout.index(axis) for axis in sorted(layout)]), energy
     order = contraction_order(block.shape, factors)
-    if not order or (block.size <= CACHE_ELEMENTS and block.flags.c_contiguous and not watch):
+    if in_integers and SHORTEST <= block.shape[order[0]] <= LONGEST and integer_kernels.loops():
+        result, energy = _project_bytes(block, factors[order[0]], order[0], measure, squares)
+        return project(result, {axis: factors[axis] for axis in order[1:]}, dtype, None)[0], energy
+    is_one_piece = block.size <= CACHE_ELEMENTS and block.flags.c_contiguous and squares is None
+    if is_one_piece or not order:
         result = cast(block, dtype, mean)
         energy = sum_of_squares(result) if measure else 0.0
     else:
@@ -126,12 +157,46 @@ def project(
                 contract_axis(piece, factor, first, target)
             else:
                 target[...] = contract_axis(piece, factor, first)
-            if watch:
-                watch(piece, target, first)
+            if squares is not None:
+                squares[tile] = fibre_squares(piece, first)
         order = contraction_order(result.shape, {axis: factors[axis] for axis in order[1:]})
     for axis in order:
         result = contract_axis(result, factors[axis], axis)
     return result, energy
+
+
+def _project_bytes(
+    block: Array, factor: Array, axis: int, measure: bool, squares: Array | None
+) -> tuple[Array, float]:
+    """The result has the new axis first and a long one last, which suits what follows."""
+    loops, rounded, energy = integer_kernels.loops(), RoundedFactor.of(factor), 0.0
+    assert loops
+    others = [other for other in range(block.ndim) if other != axis]
+    layout = [axis, *sorted(others, key=lambda other: other and block.shape[other] >= SHORT_RUN)]
+    shape = replaced(block.shape, {axis: factor.shape[1]})
+    result = temporary(tuple(shape[each] for each in layout), SINGLE).transpose(np.argsort(layout))
+    from_sums = [[axis, *others].index(each) for each in layout]
+    for tile in tiles(block.shape, (axis,), CACHE_ELEMENTS):
+        piece = block[tile]
+        panels = Panels.of(loops, piece.reshape(prod(piece.shape[:axis]), len(factor), -1))
+        sums = panels.times(rounded).reshape(-1, *(piece.shape[other] for other in others))
+        steps = rounded.steps.reshape(-1, *[1] * len(others))
+        np.multiply(sums.transpose(from_sums), steps, result[tile].transpose(layout), dtype=SINGLE)
+        if measure or squares is not None:
+            energy += float((found := panels.squares()).sum(dtype=np.int64))
+        if squares is not None:
+            squares[tile] = found.reshape(squares[tile].shape)
+    return result, energy
+
+
+def fibres(block: Array, axes: Sequence[int], dtype: DType) -> Array:
+    """`as_matrix`, with the rows in whatever order they lie in memory."""
+    layout = _layout(block)
+    return as_matrix(block.transpose(layout), [layout.index(axis) for axis in axes], dtype, None)
+
+
+def _layout(block: Array) -> list[int]:
+    return sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]))
 
 
 def as_matrix(block: Array, columns: Sequence[int], dtype: DType, mean: Array | None) -> Array:

@@ -95,7 +95,8 @@ def survey(source: Source, *, center: bool = False, max_error: float | None = No
             found, mean = _scan(source, extremes=not is_pixels, center=center)
         if not is_pixels:
             span, dtype = found, _safe_dtype(dtype, max(-found.low, found.high))
-    return Survey(Data(source, dtype, mean), span)
+    data = Data(source, dtype)
+    return Survey(data if mean is None else data.about_own_mean(mean), span)
 
 
 def peak_of(span: Span, dtype: DType) -> float:

@@ -4,29 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from multilinear.engine import arrays, kernels, numpy_kernels
 from multilinear.engine.arrays import DOUBLE, Array, DType, Factors, Shape, Tile
-from multilinear.engine.audit import Audit, missed_fibres
-from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel, Terms, inside, tiles
-from multilinear.engine.data import MOST_DITHER_GAIN, Data
+from multilinear.engine.audit import Audit
+from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel, inside, tiles
+from multilinear.engine.data import Data
+from multilinear.engine.integer_kernels import BYTES, SHORTEST, mirrored
+from multilinear.engine.projected_sums import Product, projected_sum
 
 #: Rows per block that make adding the block's Gram matrix to the sum a minor cost.
 GRAM_ROWS = 2048
 #: A product with longer rows than this is summed from squarer blocks, of so many samples.
 LONGEST_ROW, SAMPLES_PER_PRODUCT = 4096, 512
-
-
-class Product(NamedTuple):
-    """A product that is summed over the rows of T, and the energy of T."""
-
-    total: Array
-    energy: float
-    #: See `Data.steadiness`.
-    steadiness: float
 
 
 @dataclass(frozen=True)
@@ -41,7 +34,7 @@ class Unfolding:
     factors: Factors = field(default_factory=dict)
     #: Whether rows of float32 data are multiplied with each other in float64.
     sums_in_double: bool = False
-    #: To be filled in by any pass. Its factor must be the only one, and the blocks NumPy's.
+    #: To be filled in by any pass. The blocks must be NumPy's.
     audit: Audit | None = None
 
     @property
@@ -78,7 +71,32 @@ class Unfolding:
         return self._sum(lambda rows: kernels.gram(rows @ rotation), self.width)[:2]
 
     def measured_gram(self) -> Product:
-        return self._sum(kernels.gram, self.width)
+        return self._exact_gram() if self.has_exact_gram else self._sum(kernels.gram, self.width)
+
+    @property
+    def has_exact_gram(self) -> bool:
+        """Whether TᵀT comes from products of bytes, which are centred afterwards."""
+        data = self.data
+        can_centre = 0 not in self.axes or (self.axes == (0,) and data.groups is None)
+        is_plain = data.mean is None or (data.has_own_mean and can_centre)
+        return data.is_many_bytes and is_plain and not self.factors and self.width >= SHORTEST
+
+    def _exact_gram(self) -> Product:
+        data, axes = self.data, self.axes
+
+        def terms(block: Array, tile: Tile) -> tuple[Array]:
+            return (numpy_kernels.upper_gram(numpy_kernels.as_matrix(block, axes, BYTES, None)),)
+
+        gram = mirrored(data.source.reduce(terms, replace(self._blocking(self.width), shrink=8))[0])
+        if data.mean is not None and axes == (0,):
+            for axis in (0, 1):
+                gram -= gram.mean(axis=axis, keepdims=True)
+        elif data.mean is not None:
+            counts = [data.shape[0]] if data.groups is None else np.bincount(data.groups)
+            means = data.mean.reshape(-1, *data.shape[1:])
+            rows = kernels.as_matrix((means.T * np.sqrt(counts)).T, axes, DOUBLE)
+            gram -= rows.T @ rows
+        return Product(gram, data.record_energy(max(0.0, gram.trace())))
 
     def apply(self, vectors: Array) -> tuple[Array, float]:
         """TᵀT `vectors`, without TᵀT, and the energy of T."""
@@ -167,11 +185,6 @@ class Unfolding:
     def _blocking(self, columns: int) -> Blocking:
         size = max(CACHE_ELEMENTS, self.width * min(GRAM_ROWS, 4 * columns))
         blocking = self.data.blocking(self.factors, self.axes, size)
-        if self.factors and self.data.can_dither:
-            # Dithering needs many blocks to average over.
-            share = prod(self.data.shape) / blocking.shrink / MOST_DITHER_GAIN**2
-            size = min(size, max(int(share), self.width * GRAM_ROWS // 2))
-            blocking = replace(blocking, size=size)
         fixed_bytes = self.width * columns * DOUBLE.itemsize
         return replace(blocking, fixed_bytes=fixed_bytes)
 
@@ -179,7 +192,15 @@ class Unfolding:
         """The sum over blocks of `product`, which is quadratic in their rows."""
         data = self.data
         if self.factors:
-            return self._sum_projected(product, columns)
+            axes, dtype = self.axes, self.dtype
+            return projected_sum(
+                data,
+                self.factors,
+                lambda block, _: product(kernels.fibres(block, axes, dtype)),
+                self._blocking(columns),
+                [self.audit] if self.audit else [],
+                smallest_block=self.width * GRAM_ROWS // 2,
+            )
         rows_of = self._rows(measure=data.lacks_energy)
 
         def terms(block: Array, tile: Tile) -> tuple[Array, float]:
@@ -187,39 +208,4 @@ class Unfolding:
             return arrays.to_host(product(rows)), energy
 
         total, energy = data.source.reduce(terms, self._blocking(columns))
-        return Product(total, data.record_energy(energy), 1.0)
-
-    def _sum_projected(self, product: Callable[[Array], Array], columns: int) -> Product:
-        data, axes, dtype, audit = self.data, self.axes, self.dtype, self.audit
-        centring, measure, dithered = data.centring, data.lacks_energy, data.dithered(self.factors)
-        rate = audit.draws_per_element(data.shape) if audit else 0.0
-
-        def terms(block: Array, tile: Tile) -> Terms:
-            factors, gain = dithered(tile)
-            drawn: list[Array] = []
-
-            def draw(piece: Array, kept: Array, axis: int) -> None:
-                (factor,) = factors.values()
-                drawn.append(missed_fibres(piece, kept, axis, factor, gain, rate))
-
-            if rate:
-                shift = centring.shift(block, tile)
-                projected, before = numpy_kernels.project(
-                    block, factors, centring.dtype, shift, measure=measure, watch=draw
-                )
-            else:
-                projected, before = centring.project(block, tile, factors, measure=measure)
-            rows = kernels.as_matrix(projected, axes, dtype)
-            after, total = kernels.sum_of_squares(rows) / gain**2, arrays.to_host(product(rows))
-            missed = kernels.gram(np.concatenate(drawn)) if drawn else 0.0
-            return _divided(total, gain**2), after, after**2, before, missed
-
-        total, energy, squares, before, missed = data.source.reduce(terms, self._blocking(columns))
-        data.record_energy(before)
-        if audit:
-            audit.missed = missed
-        return Product(total, energy, data.steadiness(energy, squares))
-
-
-def _divided(total: Array, divisor: float) -> Array:
-    return total if divisor == 1 else np.multiply(total, 1 / divisor, dtype=DOUBLE)
+        return Product(total, data.record_energy(energy))
