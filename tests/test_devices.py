@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import array_api_strict as strict
 import numpy as np
+import oracles
 import pytest
 from sklearn.base import clone
 
@@ -172,6 +173,25 @@ def test_blocks_are_sized_by_a_result_that_is_larger(where, faces, monkeypatch, 
     model.set_params(device=where, memory="1MB")
     np.testing.assert_allclose(run(given), expected, atol=0.01)
     assert max(sizes) < 250_000 < expected.nbytes / 8
+
+
+@pytest.mark.parametrize("model", [ml.CSA(max_error=0.08), ml.PCA(max_error=0.02)], ids=repr)
+def test_long_float32_sums_keep_the_error_true(torch, where, rng, monkeypatch, model):
+    """Flat backgrounds round the same way every time. The margin under `max_error` is 3e-4."""
+
+    def one_by_one(a, b):
+        if a.shape[-1] < 64 or a.dtype != torch.float32:
+            return torch.matmul(a, b)
+        terms = a.numpy()[..., None] * b.numpy()[..., None, :, :]
+        return torch.asarray(terms.cumsum(axis=-2)[..., -1, :].copy())
+
+    if where.type == "cpu":  # As a GPU adds.
+        monkeypatch.setattr(torch.Tensor, "__matmul__", one_by_one)
+    x, fading = np.full((20_000, 6, 6), 201, np.uint8), 0.7 ** np.arange(6)
+    x[::3] = (180 + 120 * rng.standard_normal(x[::3].shape) * np.outer(fading, fading)).clip(0, 255)
+    model = clone(model).fit(torch.asarray(x, device=where))
+    error = oracles.relative_error(x, model.reconstruct(x.astype(float)))
+    assert error**2 == pytest.approx(model.relative_error_**2, rel=1e-4)
 
 
 def test_running_out_of_device_memory_is_one_line(torch, command, colour_folder, monkeypatch):

@@ -13,6 +13,9 @@ from multilinear.engine import arrays, numpy_kernels
 from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType, Factors, Shape, Tile
 from multilinear.engine.blocks import contraction_order as contraction_order
 
+#: The most rows that a device adds up in float32.
+DEVICE_RUN = 1024
+
 
 def working_dtype(stored: DType) -> DType:
     """The narrower of float32 and float64 that holds every value of `stored` exactly."""
@@ -38,7 +41,21 @@ def sum_of_squares(x: Array) -> float:
 
 def gram(rows: Array) -> Array:
     """The products of every pair of columns."""
-    return numpy_kernels.gram(rows) if isinstance(rows, np.ndarray) else rows.T @ rows
+    return numpy_kernels.gram(rows) if isinstance(rows, np.ndarray) else row_sum(rows, rows)
+
+
+def row_sum(left: Array, right: Array) -> Array:
+    """`left.T @ right`. On a device, a long sum is made in runs, and the result is float64.
+
+    A GPU adds the rows one by one, so in float32 its rounding grows with their number.
+    """
+    count, run = left.shape[0], max(DEVICE_RUN, min(left.shape[1], right.shape[1]))
+    xp, cut = arrays.namespace(left), count - count % run
+    if xp is np or count <= run or left.dtype != xp.float32:
+        return left.T @ right
+    first, second = (arrays.reshape(x[:cut, :], -1, run, x.shape[1]) for x in (left, right))
+    total: Array = xp.sum(first.mT @ second, axis=0, dtype=xp.float64)
+    return total + left[cut:, :].T @ right[cut:, :] if cut < count else total
 
 
 def row_lengths(rows: Array) -> Array:

@@ -108,7 +108,7 @@ class Unfolding:
         if not self.factors and self.width > 4 * LONGEST_ROW:
             return self._apply_in_pieces(vectors)
         working = self.data.put(vectors, self.dtype)
-        return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])[:2]
+        return self._sum(lambda rows: kernels.row_sum(rows, rows @ working), vectors.shape[1])[:2]
 
     def times(self, vectors: Array) -> Array:
         """T `vectors`. No row axis may be projected."""
@@ -122,7 +122,8 @@ class Unfolding:
             part = arrays.reshape(
                 arrays.sliced(working, tuple(tile[axis] for axis in axes)), -1, count
             )
-            return tuple(tile[axis] for axis in row_axes), arrays.to_host(rows @ part), energy
+            values = arrays.to_host(kernels.row_sum(rows.T, part))
+            return tuple(tile[axis] for axis in row_axes), values, energy
 
         def add(result: tuple[Tile, Array, float]) -> None:
             target = out[result[0]]
