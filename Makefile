@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # More packages for the tests. Those of the GPU path also run on PyTorch, where it is installed.
 WITH ?=
 
-.PHONY: demo test bench
+.PHONY: demo test docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/multilinear demo --force
@@ -14,8 +14,13 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/pyright --pythonpath $(BIN)/python tests/user_script.py
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
+	@echo Open site/index.html
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -9,6 +9,7 @@ from PIL import Image
 
 import multilinear as ml
 from multilinear.cli.main import main
+from multilinear.engine.threads import own_cores
 
 # Without it, scikit-learn skips one of its estimator checks.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
@@ -28,6 +29,16 @@ def data():
 @pytest.fixture(scope="session")
 def orl(data):
     return ml.load_images(data / "orl").to_array()
+
+
+@pytest.fixture
+def serial_oracles():
+    """One BLAS thread for oracles and peers, since two spin while the other test process works.
+
+    Our own threads stay as many as they were, and `threadpool_limits` no longer reaches them.
+    """
+    with own_cores():
+        yield
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from sklearn.datasets import load_digits
 
 import multilinear as ml
 
+pytestmark = pytest.mark.usefixtures("serial_oracles")
+
 
 @pytest.fixture(scope="module")
 def grid():

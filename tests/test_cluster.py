@@ -99,9 +99,9 @@ def test_a_worker_that_dies_mid_fit_changes_nothing(client, x, tmp_path):
 
 
 def test_unknown_and_tiny_chunks(client, x):
-    lazy = da.from_array(x, (1, -1, -1))
-    kept = lazy[da.from_array(np.arange(360) % 3 > 0, 1)]
-    expected = ml.PCA(3).fit(x[np.arange(360) % 3 > 0]).explained_variance_
+    wanted = np.arange(75) % 3 > 0  # Chunks are merged once there are more than 64.
+    kept = da.from_array(x[:75], (1, -1, -1))[da.from_array(wanted, 1)]
+    expected = ml.PCA(3).fit(x[:75][wanted]).explained_variance_
     np.testing.assert_allclose(ml.PCA(3).fit(kept).explained_variance_, expected, rtol=1e-4)
 
 

@@ -9,6 +9,8 @@ from tensorly.decomposition import tucker as their_tucker
 
 import multilinear as ml
 
+pytestmark = pytest.mark.usefixtures("serial_oracles")
+
 ENTRIES, FIBRES = (438, 6, 11), (438, 1, 11)
 
 

@@ -71,6 +71,7 @@ class TestPublishedValuesOnOrl:
     ],
 )
 @pytest.mark.parametrize("center", [False, True])
+@pytest.mark.usefixtures("serial_oracles")
 def test_agrees_with_the_naive_loop(rng, shape, ranks, center):
     x = oracles.decaying(rng, (14, *shape)) + 0.1
     csa = ml.CSA(ranks, center=center, **PUBLISHED).fit(x)
@@ -147,12 +148,14 @@ def converged_error(x, ranks):
 
 
 @pytest.mark.parametrize("rank", [2, 5, 20, 50])
+@pytest.mark.usefixtures("serial_oracles")
 def test_the_default_ends_at_tensorlys_converged_error_on_orl(orl, rank):
     csa = ml.CSA((rank, rank)).fit(orl)
     assert oracles.csa_error(orl, csa.factors_) <= 1.0001 * converged_error(orl, [rank, rank])
 
 
 @pytest.mark.parametrize("name", ["faces", "colour", "digits", "noise"])
+@pytest.mark.usefixtures("serial_oracles")
 def test_the_default_ends_at_tensorlys_converged_error(name, faces, rng):
     x, ranks = {
         "faces": lambda: (faces.images, [6, 5]),
@@ -165,6 +168,7 @@ def test_the_default_ends_at_tensorlys_converged_error(name, faces, rng):
 
 
 @pytest.mark.parametrize("rank", [20, 120, 200])
+@pytest.mark.usefixtures("serial_oracles")
 def test_the_reported_error_is_right_on_a_flat_white_background(data, rank):
     images = ml.load_images(data / "yale")
     csa = ml.CSA((rank, rank)).fit(images)

@@ -11,6 +11,8 @@ from oracles import precision
 
 import multilinear as ml
 
+pytestmark = pytest.mark.usefixtures("serial_oracles")
+
 shapes = st.lists(st.integers(1, 8), min_size=1, max_size=5).map(tuple)
 DECOMPOSE = {
     "sequential": ml.hosvd,

@@ -14,6 +14,8 @@ from sklearn.pipeline import make_pipeline
 import multilinear as ml
 from multilinear.subspaces.selection import floating_search, forward_search
 
+pytestmark = pytest.mark.usefixtures("serial_oracles")
+
 
 def scatters(x, y):
     means = np.stack([x[y == label].mean(axis=0) for label in y])

@@ -17,6 +17,7 @@ def test_a_few_of_each_kind_of_hard_input():
 
 @pytest.mark.parametrize("kind", [hard_inputs.heavy_tails, hard_inputs.one_bright_sample])
 @pytest.mark.parametrize("memory", ["1GB", "2MB"])
+@pytest.mark.usefixtures("serial_oracles")
 def test_rare_fibres_count_in_a_large_collection(kind, memory):
     x = kind(np.random.default_rng(9), (5000, 32, 32))
     assert swept(x, (None, 4, 4), memory=memory).max() <= hosvd_error(x, (None, 4, 4)) + 1e-6
@@ -30,6 +31,7 @@ def test_ranks_that_an_error_chose_are_swept_as_if_given(seed):
     assert error_of(x, [None, *chosen.factors_]) <= min(0.4, hosvd_error(x, ranks) + 1e-6)
 
 
+@pytest.mark.usefixtures("serial_oracles")
 def test_portraits_by_person_at_low_ranks(data):
     images = ml.load_images(data / "yale", size=(80, 60)).to_array()[:165].reshape(15, 11, 60, 80)
     shifts = np.random.default_rng(0).integers(-5, 6, (120, 2))

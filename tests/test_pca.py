@@ -13,6 +13,8 @@ from multilinear.engine import unfolding
 from multilinear.engine.sources.opening import array_source
 from multilinear.engine.survey import survey
 
+pytestmark = pytest.mark.usefixtures("serial_oracles")
+
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
 class TestReferenceValuesOnOrl:

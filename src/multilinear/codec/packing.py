@@ -162,6 +162,11 @@ def compress(
         One per sample, or where to find them, as in `load_array`. An array file's own are found.
     memory : int or str, optional
         The working-memory budget, which sets the size of the chunks. Decompressing needs as much.
+
+    Examples
+    --------
+    >>> ml.compress("faces/", "faces.mlz", psnr=35).psnr >= 35
+    True
     """
     target = Target(psnr, rmse, max_error, ratio, ranks, abs_error)
     if isinstance(X, str | os.PathLike) and isinstance(labels, str | os.PathLike):

@@ -94,6 +94,12 @@ def decompress(
     With `out`, it is written there with any labels and metadata, and the result says what was
     written. That is a folder for images, or a `.npy`, `.npz`, `.nc`, `.nii`, `.nii.gz` or `.tif`
     path. No original is ever replaced.
+
+    Examples
+    --------
+    >>> report = ml.compress(np.ones((5, 4, 3)), "x.mlz")
+    >>> ml.decompress("x.mlz").shape, ml.decompress("x.mlz", only=2).shape
+    ((5, 4, 3), (4, 3))
     """
     budget = parse_memory(memory)
     with open_archive(path) as archive:

@@ -58,6 +58,11 @@ def make_faces(
     colour : bool
     seed : int
         A person depends on the seed and their index alone, whatever the other arguments.
+
+    Examples
+    --------
+    >>> ml.make_faces(people=2, size=(24, 32))
+    <Faces: 18 images of (32, 24); people 2, poses 3, lights 3, expressions 1>
     """
     if not all(map(is_count, (people, *size))):
         raise MultilinearError(f"people and size must be positive, not {people!r} and {size!r}.")

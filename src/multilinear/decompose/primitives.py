@@ -40,6 +40,13 @@ def unfold(x: ArrayLike, mode: int) -> Array:
     """The matrix whose columns are the mode-`mode` fibres of `x`, in C order.
 
     Its shape is (x.shape[mode], product of the other lengths). A masked array keeps its mask.
+
+    Examples
+    --------
+    >>> ml.unfold(np.arange(12).reshape(2, 3, 2), mode=1)
+    array([[ 0,  1,  6,  7],
+           [ 2,  3,  8,  9],
+           [ 4,  5, 10, 11]])
     """
     tensor = _plain_or_masked(x)
     moved: Array = namespace(tensor).moveaxis(tensor, _checked_mode(mode, tensor.ndim), 0)
@@ -57,7 +64,14 @@ def unfold(x: ArrayLike, mode: int) -> Array:
 
 
 def fold(matrix: ArrayLike, mode: int, shape: Sequence[int]) -> Array:
-    """The tensor of `shape` whose mode-`mode` unfolding is `matrix`, with any mask."""
+    """The tensor of `shape` whose mode-`mode` unfolding is `matrix`, with any mask.
+
+    Examples
+    --------
+    >>> x = np.arange(12).reshape(2, 3, 2)
+    >>> np.array_equal(ml.fold(ml.unfold(x, 1), 1, x.shape), x)
+    True
+    """
     flat = _plain_or_masked(matrix)
     mode = _checked_mode(mode, len(shape))
     others = [length for axis, length in enumerate(shape) if axis != mode]
@@ -75,6 +89,13 @@ def mode_product(x: ArrayLike, matrix: ArrayLike, mode: int) -> Array:
     """Multiply every mode-`mode` fibre of `x` by `matrix`, of shape (new length, x.shape[mode]).
 
     Integers are multiplied as floats, so 8-bit data cannot wrap around.
+
+    Examples
+    --------
+    Add up the four rows of each of ten images:
+
+    >>> ml.mode_product(np.ones((10, 4, 3)), np.ones((1, 4)), mode=1).shape
+    (10, 1, 3)
     """
     tensor = _plain(x)
     operator = _plain(matrix if is_on_device(tensor) else to_host(matrix))

@@ -188,6 +188,12 @@ class Tucker(TuckerModel):
         that lie in the pattern of the holes. It estimates the error of the filling.
     n_passes : float
         How many times over the tensor was read.
+
+    Examples
+    --------
+    >>> t = ml.tucker(ml.make_faces(people=4).images, ranks=(10, 8, 6))
+    >>> t.core.shape, t[0].shape, np.asarray(t).shape
+    ((10, 8, 6), (64, 64), (36, 64, 64))
     """
 
     def to_array(self, out: Destination = None) -> Array:

@@ -239,7 +239,7 @@ class Transformer(Transforming, Estimator[Reducing]):
 
 class Invertible(Estimator[Reducing]):
     def inverse_transform(self, X: Samples, *, out: Destination = None) -> Array:
-        """The samples that the features, or cores, stand for, as (n_samples, *sample_shape)."""
+        """The samples that the features, or cores, stand for, each in its own shape."""
         return delivered(self._restored(self._dataset(X).samples), out)
 
     @overload

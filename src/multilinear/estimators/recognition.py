@@ -60,6 +60,13 @@ class Recognizer(Transforming, Classifying[Gallery[Any]]):
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    Examples
+    --------
+    >>> faces = ml.make_faces(people=12, poses=1, expressions=2)
+    >>> recognizer = ml.Recognizer().fit(faces.images[1:], faces.person[1:])
+    >>> recognizer.identify(faces.images[:1])[0].label
+    0
     """
 
     method_name = "gallery"
@@ -328,6 +335,13 @@ class SubspaceClassifier(Classifying[Classifier[SubspaceMatcher]]):
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> x, y = load_digits(return_X_y=True)
+    >>> ml.SubspaceClassifier(10).fit(x[::2], y[::2]).score(x[1::2], y[1::2]) > 0.95
+    True
     """
 
     method_name = "subspace"

@@ -51,7 +51,7 @@ _COMPRESSION_RATIO = of_model(
 )
 _COMPONENTS: Any = property(
     lambda self: self.model_.directions.T[: self.model_.n_features],
-    doc="(n_components, n_features_in_): orthonormal for PCA, of unit class variance for LDA.",
+    doc="One flat row each: orthonormal for PCA, of unit class variance for LDA.",
 )
 _COMPONENT_IMAGES: Any = property(
     lambda self: self.components_.reshape(-1, *self.sample_shape_),
@@ -96,8 +96,9 @@ class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
 
     References
     ----------
-    Xu, Yan, Zhang, Lin, Zhang and Huang, Reconstruction and recognition of tensor-based objects
-    with concurrent subspaces analysis, 2008.
+    D. Xu, S. Yan, L. Zhang, S. Lin, H.-J. Zhang and T. S. Huang, "Reconstruction and recognition of
+    tensor-based objects with concurrent subspaces analysis", IEEE Trans. Circuits Syst. Video
+    Technol. 18(1), 2008.
 
     Examples
     --------
@@ -198,8 +199,8 @@ class MPCA(CSA):
 
     References
     ----------
-    Lu, Plataniotis and Venetsanopoulos, MPCA: multilinear principal component analysis of tensor
-    objects, 2008.
+    H. Lu, K. N. Plataniotis and A. N. Venetsanopoulos, "MPCA: Multilinear principal component
+    analysis of tensor objects", IEEE Trans. Neural Netw. 19(1), 2008.
 
     Examples
     --------
@@ -261,7 +262,10 @@ class PCA(Transformer[PCAModel], Invertible[PCAModel], Incremental[PCAModel]):
 
     References
     ----------
-    Turk and Pentland, Eigenfaces for recognition, 1991.
+    M. Turk and A. Pentland, "Eigenfaces for recognition", J. Cogn. Neurosci. 3(1), 1991.
+
+    For `score`: M. E. Tipping and C. M. Bishop, "Probabilistic principal component analysis",
+    J. R. Stat. Soc. B 61(3), 1999.
 
     Examples
     --------
@@ -374,7 +378,8 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
 
     References
     ----------
-    Belhumeur, Hespanha and Kriegman, Eigenfaces vs. Fisherfaces, 1997.
+    P. N. Belhumeur, J. P. Hespanha and D. J. Kriegman, "Eigenfaces vs. Fisherfaces: Recognition
+    using class specific linear projection", IEEE Trans. Pattern Anal. Mach. Intell. 19(7), 1997.
 
     Examples
     --------
@@ -408,7 +413,7 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
 
     @property
     def means_(self) -> Array:
-        """(n_classes, n_features_in_): the mean sample of each class, flattened."""
+        """The mean sample of each class, as a flat row."""
         if (means := self.model_.means) is None:
             raise AttributeError("A file of format version 1 holds no class means. Fit again.")
         return means.reshape(len(means), -1)
@@ -498,8 +503,8 @@ class MLDA(Transformer[MLDAModel]):
 
     References
     ----------
-    Yan, Xu, Yang, Zhang, Tang and Zhang, Multilinear discriminant analysis for face recognition,
-    2007.
+    S. Yan, D. Xu, Q. Yang, L. Zhang, X. Tang and H.-J. Zhang, "Multilinear discriminant analysis
+    for face recognition", IEEE Trans. Image Process., 2007.
 
     Examples
     --------
@@ -556,6 +561,19 @@ class SelectComponents(
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    P. Pudil, J. Novovičová and J. Kittler, "Floating search methods in feature selection", Pattern
+    Recognition Letters 15(11), 1994.
+
+    Examples
+    --------
+    Only the second feature tells the two classes apart:
+
+    >>> x = [[9, 0], [1, 1], [8, 5], [2, 6]]
+    >>> ml.SelectComponents(1).fit(x, [0, 0, 1, 1]).selected_.tolist()
+    [1]
     """
 
     method_name = "select"
@@ -622,6 +640,16 @@ class GaborTensor(Transformer[GaborModel]):
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    J. G. Daugman, "Uncertainty relation for resolution in space, spatial frequency, and orientation
+    optimized by two-dimensional visual cortical filters", J. Opt. Soc. Am. A 2(7), 1985.
+
+    Examples
+    --------
+    >>> ml.GaborTensor(step=4).fit_transform(ml.make_faces(people=1).images).shape
+    (9, 16, 16, 40)
     """
 
     method_name = "gabor"

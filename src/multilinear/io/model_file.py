@@ -207,6 +207,12 @@ def load(path: str | os.PathLike[str], kind: type[Any] | None = None) -> Any:
 
     The result is of the class that was saved, such as `CSA` or `Tucker`. If you name that class
     as `kind`, any other file is refused, and a type checker knows what you have.
+
+    Examples
+    --------
+    >>> ml.CSA(ranks=5).fit("faces/").save("model.safetensors")
+    >>> ml.load("model.safetensors", ml.CSA).ranks_
+    (5, 5)
     """
     saved = load_model(path)
     found = resolve(METHODS[saved.method].estimator)

@@ -50,6 +50,12 @@ def enroll(
 
     With `label`, every image is of that person. `Recognizer` describes the other parameters.
     Unlike loading a gallery and saving it again, `into` cannot undo another program's edit.
+
+    Examples
+    --------
+    >>> report = ml.enroll("faces/", "gallery.safetensors")
+    >>> ml.identify("gallery.safetensors", "faces/person1/1.png")[0]["label"]
+    'person1'
     """
     data = as_dataset(source, y, conditions, memory=memory, device=device)
     threshold = check_threshold(threshold)

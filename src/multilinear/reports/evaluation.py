@@ -56,6 +56,11 @@ def evaluate(
         For the open-set figures, in which half of the people play strangers.
     find, memory, device
         As for `Recognizer`.
+
+    Examples
+    --------
+    >>> ml.evaluate("faces/", methods="eigenfaces", folds=3).results["eigenfaces"].accuracy > 0.2
+    True
     """
     data = as_dataset(X, y, conditions, memory=memory, device=device)
     folder = None if out is None else data.keep_out(out)

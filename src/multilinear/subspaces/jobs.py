@@ -36,6 +36,11 @@ def fit(
 
     `method` is one of the `fit` or `decompose` command's, and `options` are its estimator's or
     its function's. A method that would keep everything has a `max_error` of 0.05 by default.
+
+    Examples
+    --------
+    >>> ml.fit("faces/", "model.safetensors", "pca", n_components=5)["ranks"]
+    (5,)
     """
     chosen = {name: entry for name, entry in METHODS.items() if entry.command}.get(method)
     if chosen is None:
@@ -66,7 +71,14 @@ def transform(
     memory: Memory = None,
     device: Device = None,
 ) -> Report:
-    """Write the features that a saved model gives each sample to a `.npy` or `.csv` file."""
+    """Write the features that a saved model gives each sample to a `.npy` or `.csv` file.
+
+    Examples
+    --------
+    >>> report = ml.fit("faces/", "model.safetensors", ranks=(4, 3))
+    >>> ml.transform("model.safetensors", "faces/", "features.csv")["n_features"]
+    12
+    """
     saved, data = _with_samples(model, source, memory, device)
     count, width = export_features(saved.model, data, out, saved.method).shape
     return {**data.summary(), "n_samples": count, "n_features": width, "output": str(out)}
@@ -80,7 +92,14 @@ def reconstruct(
     memory: Memory = None,
     device: Device = None,
 ) -> Report:
-    """Write a saved model's reconstructions to a folder or a `.npy` file, and give their error."""
+    """Write a saved model's reconstructions to a folder or a `.npy` file, and give their error.
+
+    Examples
+    --------
+    >>> report = ml.fit("faces/", "model.safetensors", max_error=0.1)
+    >>> ml.reconstruct("model.safetensors", "faces/", "restored/")["relative_error"] < 0.1
+    True
+    """
     saved, data = _with_samples(model, source, memory, device)
     return export_reconstructions(saved.model, data, out)
 

@@ -300,6 +300,13 @@ def load_array(
         By default the first axis, unless the labels or `shape` fit only the last.
     memory : int or str, default "1GB"
         The budget. What must be unpacked or rearranged beyond it goes to a temporary file.
+
+    Examples
+    --------
+    >>> np.savez("rows.npz", x=np.ones((4, 6)), y=[0, 0, 1, 1])
+    >>> file = ml.load_array("rows.npz", shape=(2, 3))
+    >>> file.data.shape, file.labels.tolist()
+    ((4, 2, 3), [0, 0, 1, 1])
     """
     return open_array(Path(path), key, labels, shape, memory).find_samples(sample_axis)
 

@@ -366,6 +366,12 @@ def load_images(
     on_workers : bool
         Decode and keep the images on the workers of the current Dask client, which must see the
         files under the same paths.
+
+    Examples
+    --------
+    >>> images = ml.load_images("faces/", size=(24, 32), grey=True)
+    >>> images.shape[1:], images.names[0]
+    ((32, 24), 'person0/0.png')
     """
     if size is not None:
         if np.shape(size) != (2,) or not all(map(is_count, size)):
