@@ -5,6 +5,7 @@ Usage: python tests/hard_inputs.py [COUNT]
 
 import sys
 import warnings
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,8 @@ import oracles
 from threadpoolctl import threadpool_limits
 
 import multilinear as ml
-from multilinear.decompose import pilot
+from multilinear.decompose import pilot, piloted_search
+from multilinear.engine import data, numpy_kernels, unfolding
 
 
 def heavy_tails(rng, shape):
@@ -89,6 +91,21 @@ def case(seed):
     return f"{seed} {kind.__name__} {shape} {ranks}", kind(rng, shape), tuple(ranks)
 
 
+def in_bytes(seed):
+    """The case, scaled and rounded to 8 bits."""
+    name, x, ranks = case(seed)
+    return name, np.rint((x - x.min()) * (255 / np.ptp(x))).astype(np.uint8), ranks
+
+
+@contextmanager
+def integers_at_any_size():
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(data, "MANY_BYTES", 0))
+        for module in (numpy_kernels, unfolding, pilot):
+            patches.enter_context(mock.patch.object(module, "SHORTEST", 1))
+        yield
+
+
 def with_offset(seed):
     """A case for CSA that is made as bright as pictures are, so that it gets a pilot."""
     name, x, ranks = case(seed)
@@ -96,11 +113,15 @@ def with_offset(seed):
     return name, x + 5 * x.std(), ranks
 
 
+@contextmanager
 def tiny_pilots():
-    """Pilots on data of any size, of as little as one sample, which mislead far more often."""
-    return mock.patch.multiple(
-        pilot, FEWEST_ELEMENTS=0, SHORTEST_FIBRE=4, FEWEST_SAMPLES=1, SHORT_MODE=3
-    )
+    """Pilots on data of any size, from a few dozen fibres, which mislead far more often."""
+    small = {"FEWEST_ELEMENTS": 0, "SHORTEST_FIBRE": 4, "FIBRES_PER_RANK": 10, "SHORT_MODE": 3}
+    with (
+        mock.patch.multiple(pilot, FIBRES_PER_ENTRY=2, **small),
+        mock.patch.multiple(piloted_search, FIBRES_PER_ENTRY=32, FEWEST_FIBRES=0, SHORT_MODE=3),
+    ):
+        yield
 
 
 @threadpool_limits.wrap(1)
@@ -113,6 +134,21 @@ def misled(seeds):
             if error > (1 + 5e-5) * (bound := hosvd_error(x, ranks)):
                 above[name] = float(error / bound)
     return above
+
+
+@threadpool_limits.wrap(1)
+def oversized(seeds):
+    """The searches for ranks that a tiny pilot leaves over their error, or over 2% too large."""
+    wrong = {}
+    for name, x, ranks in map(with_offset, seeds):
+        bound = float(np.clip(1.01 * ml.CSA(ranks[1:]).fit(x).relative_error_, 0.004, 0.29))
+        thorough = ml.CSA(max_error=bound).fit(x)
+        with tiny_pilots():
+            quick = ml.CSA(max_error=bound).fit(x)
+        growth = thorough.compression_ratio_ / quick.compression_ratio_
+        if growth > 1.02 or error_of(x, [None, *quick.factors_]) > bound:
+            wrong[name] = round(growth, 3)
+    return wrong
 
 
 def error_of(x, factors):
@@ -139,7 +175,7 @@ def hosvd_error(x, ranks):
 
 
 @threadpool_limits.wrap(1)
-def misses(seeds):
+def misses(seeds, case=case):
     """The cases that end above an HOSVD, and those over 1.001 times the sweeps' own limit."""
     above_hosvd, short_of_the_limit = {}, {}
     for name, x, ranks in map(case, seeds):
@@ -157,5 +193,10 @@ if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 500
     above, short = misses(range(count))
     print(f"Of {count} cases, above an HOSVD: {above}. Short of the limit: {short}.")
+    with integers_at_any_size():
+        also_above, also_short = misses(range(count), in_bytes)
+    print(f"As integers, above an HOSVD: {also_above}. Short of the limit: {also_short}.")
     print(f"With tiny pilots, above an HOSVD: {(piloted := misled(range(count)))}.")
-    sys.exit(bool(above or piloted) or len(short) > count // 100)
+    print(f"With tiny pilots, too large or too coarse: {oversized(range(count))}.")
+    is_short = max(len(short), len(also_short)) > count // 100
+    sys.exit(bool(above or also_above or piloted or is_short))

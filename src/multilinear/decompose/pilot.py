@@ -26,7 +26,9 @@ FIBRES_PER_RANK, FIBRES_PER_ENTRY = 1000, 8
 FEWEST_ELEMENTS, SHORTEST_FIBRE = 10_000_000, 64
 #: Fits that lose more than this have many minima of nearly equal error, so they get no pilot.
 LARGEST_ERROR = 0.3
-#: The most that the other factors may gain, over what the pilot's own replacement did.
+#: The most that replacing the pilot may gain, as a share of the squared error.
+LARGEST_GAIN = 0.04
+#: The most that the other factors may then gain, over what that replacement did.
 WEAK_COUPLING = 0.05
 #: They are taken to gain less than this share, where no pass measures it.
 LIKELY_COUPLING = 0.025
@@ -121,6 +123,8 @@ def pilot_settled(data: Data, squared_error: float, gains: Sequence[float], tol:
     that the exact start could end in a better minimum. If not, what is left to gain is far less.
     """
     if not gains or squared_error > 2 * LARGEST_ERROR**2 * data.energy:
+        raise MisleadingSampleError
+    if gains[0] > LARGEST_GAIN * squared_error:
         raise MisleadingSampleError
     if len(gains) == 1:
         return LIKELY_COUPLING * gains[0] <= 2 * tol * squared_error

@@ -16,7 +16,12 @@ from multilinear.decompose.pilot import (
     sampled_grams,
     suits_pilot,
 )
-from multilinear.decompose.rank_search import reduced, with_modes_left_alone
+from multilinear.decompose.rank_search import (
+    Sweeper,
+    reduced,
+    tried_by_sweeps,
+    with_modes_left_alone,
+)
 from multilinear.decompose.rank_table import (
     RankTable,
     candidate_ranks,
@@ -38,71 +43,79 @@ FINEST_ERROR = 3e-3
 FIBRES_PER_ENTRY, FEWEST_FIBRES, MOST_FIBRES = 128, 32_000, 160_000
 #: The bases have this many directions over the forecast ranks, which err on the high side.
 ROOM = 1.03
-#: Sweeps are made only if they could save this share of the size by gaining this of the error.
-WORTH_SWEEPS, LIKELY_GAIN = 0.02, 0.005
+#: Sweeps are made only if they could save this share of the size.
+WORTH_SWEEPS = 0.02
+#: They are taken to gain this share of the squared error, and a rank over its fibres besides.
+LIKELY_GAIN = 0.005
 
 
-def smallest_fit_by_pilot(data: Data, max_error: float) -> Fit | None:
-    """As `smallest_fit`. None if the data does not suit a pilot, or the pilot falls short."""
+def smallest_fit_by_pilot(data: Data, max_error: float, sweep: Sweeper) -> Fit | None:
+    """As `smallest_fit`. None if the data does not suit a pilot, or the pilot misleads."""
     shape = data.shape
     axes = pilot_order(shape, dict.fromkeys(sample_axes(shape), 1))
     if not (suits_pilot(data, axes) and FINEST_ERROR <= max_error <= LARGEST_ERROR):
         return None
     with stage("Choosing ranks"):
         spectra = _sampled_spectra(data)
-        # The sample's own energy, as no pass has measured the data's yet.
-        offset = 0.0 if data.mean is None else shape[0] * float(np.vdot(data.mean, data.mean))
-        forecast = error_budget(max_error, spectra[axes[0]].energy + offset)
-        if not 0 < forecast < spectra[axes[0]].energy:
+        # No pass has measured the data's energy yet, so the sample's stands in for it.
+        energy = spectra[axes[0]].energy
+        forecast = error_budget(max_error, energy + data.energy_of_mean)
+        if not 0 < forecast < energy:
             return None
-        roomy = _roomy_ranks(spectra, shape, forecast)
-        bases = {axis: spectra[axis].vectors[:, :rank].copy() for axis, rank in roomy.items()}
-        audits = [Audit(axis, bases[axis]) for axis in reduced(roomy, shape)]
-        audits = [audit for audit in audits if shape[audit.axis] > SHORT_MODE]
-        fewest = {
-            axis: rank // 2 + 1 if shape[axis] > SHORT_MODE else 1 for axis, rank in roomy.items()
-        }
-        table = rank_table(data, bases, fewest, forecast / 10, audits)
+        fewest, roomy = _rank_spans(spectra, shape, forecast)
+        bases = _cut(spectra, roomy)
+        audits = [Audit(a, bases[a]) for a in reduced(roomy, shape) if shape[a] > SHORT_MODE]
+        # The errors are reported as they stand, so they must be ten times as precise as usual.
+        table = with_modes_left_alone(rank_table(data, bases, fewest, forecast / 10, audits), data)
     budget = error_budget(max_error, data.uncentred_energy)
-    table = with_modes_left_alone(table, data)
-    sizes = table.sizes(shape, skip_full=True)
-    best, after_sweeps = (
-        cheapest(sizes, table.errors <= budget * gain) for gain in (1, 1 + LIKELY_GAIN)
-    )
-    if best is None or sizes.flat[after_sweeps] < (1 - WORTH_SWEEPS) * sizes.flat[best]:
+    if (index := cheapest(table.sizes(shape, skip_full=True), table.errors <= budget)) is None:
         return None
-    ranks = table.choice(best)
+    ranks, error = table.choice(index), float(table.errors.flat[index])
     for audit in audits:
         sampled = spectra[audit.axis]
         if not audit.confirms(sampled.gram, sampled.values[ranks[audit.axis] - 1]):
             return None
-    factors = {
-        axis: spectra[axis].vectors[:, :r].copy() for axis, r in reduced(ranks, shape).items()
-    }
-    error = float(table.errors.flat[best])
-    return Fit.outright(factors, error if 2 * error > budget else data.lost_energy(factors, error))
+    factors = _cut(spectra, ranks := reduced(ranks, shape))
+    best = Fit.outright(factors, error if 2 * error > budget else data.lost_energy(factors, error))
+    gain = LIKELY_GAIN + max((r / _fibres(shape[a]) for a, r in ranks.items()), default=0)
+    return tried_by_sweeps(
+        data, table, budget, lambda ranks: sweep(ranks, {}), best, 1 + gain, WORTH_SWEEPS
+    )
+
+
+def _fibres(length: int) -> int:
+    return min(MOST_FIBRES, max(FEWEST_FIBRES, FIBRES_PER_ENTRY * length))
+
+
+def _cut(spectra: Mapping[int, Spectrum], ranks: Mapping[int, int]) -> dict[int, Array]:
+    return {axis: spectra[axis].vectors[:, :rank].copy() for axis, rank in ranks.items()}
 
 
 def _sampled_spectra(data: Data) -> dict[int, Spectrum]:
     shape, axes = data.shape, sample_axes(data.shape)
-    counts = np.clip(FIBRES_PER_ENTRY * np.array(shape), FEWEST_FIBRES, MOST_FIBRES)
-    grams = sampled_grams(data, {axis: fibre_step(shape, axis, counts[axis]) for axis in axes})
+    grams = sampled_grams(data, {a: fibre_step(shape, a, _fibres(shape[a])) for a in axes})
     spectra = run_map(lambda axis: spectrum_of_gram(grams[axis], Keep(shape[axis])), axes)
     return dict(zip(axes, spectra, strict=True))
 
 
-def _roomy_ranks(spectra: Mapping[int, Spectrum], shape: Shape, budget: float) -> dict[int, int]:
-    """A little over the ranks that would be best if no energy were lost in two modes at once."""
+def _rank_spans(
+    spectra: Mapping[int, Spectrum], shape: Shape, budget: float
+) -> tuple[dict[int, int], dict[int, int]]:
+    """Each mode's least rank that could do, and a little over the one that is likely to be best.
+
+    That forecast adds up the modes' losses, and so counts twice what two of them both lose.
+    """
     tails = {axis: _tails(found) for axis, found in spectra.items()}
-    least = budget / (20 * len(tails))
-    choices = candidate_ranks(
-        {a: (1 + np.sum(tail > budget), 1 + np.sum(tail > least)) for a, tail in tails.items()}
+    fewest, most = (
+        {axis: 1 + int(np.sum(tail > share * budget)) for axis, tail in tails.items()}
+        for share in (1.2, 0.05 / len(tails))
     )
+    choices = candidate_ranks({axis: (fewest[axis], most[axis]) for axis in tails})
     grids = zip(tails.values(), np.ix_(*choices.values()), strict=True)
     table = RankTable(choices, np.asarray(sum(tail[grid - 1] for tail, grid in grids)))
     index = cheapest(table.sizes(shape, skip_full=False), table.errors <= budget)
     assert index is not None
-    return {
+    return fewest, {
         axis: min(shape[axis], int(ROOM * rank) + 2 if shape[axis] > SHORT_MODE else shape[axis])
         for axis, rank in table.choice(index).items()
     }

@@ -23,11 +23,12 @@ from multilinear.engine.unfolding import Unfolding
 #: On large data, another fit must promise to save this share of the size.
 WORTH_A_TRY = 0.003
 
+#: Fits the ranks, from those bases if there are any.
+Sweeper = Callable[[Mapping[int, int], Factors], Fit]
 
-def smallest_fit(
-    data: Data, budget: float, sweep: Callable[[Mapping[int, int], Factors], Fit]
-) -> Fit:
-    """The smallest fit whose squared error is within `budget`. `sweep` takes ranks and bases.
+
+def smallest_fit(data: Data, budget: float, sweep: Sweeper) -> Fit:
+    """The smallest fit whose squared error is within `budget`.
 
     A table gives the error of all ranks on each mode's own leading directions. Sweeps only
     lower those errors, so the table's best choice is safe, and the few smaller ones that sweeps
@@ -43,24 +44,44 @@ def smallest_fit(
         bases, fewest = candidate_bases(data, share)
         table = rank_table(data, bases, fewest, budget)
     table = with_modes_left_alone(table, data)
+    return tried_by_sweeps(data, table, budget, lambda ranks: sweep(ranks, bases), best)
+
+
+def tried_by_sweeps(
+    data: Data,
+    table: RankTable,
+    budget: float,
+    sweep: Callable[[Mapping[int, int]], Fit],
+    best: Fit,
+    gain: float = 1.0,
+    worth: float = WORTH_A_TRY,
+) -> Fit:
+    """`best`, unless sweeps bring ranks within `budget` that are smaller by the share `worth`.
+
+    `gain` is the table's error over the error after sweeps, which each try measures anew.
+    """
     sizes = table.sizes(data.shape, skip_full=True)
-    untried = sizes < prod(data.shape)
     thorough = prod(data.shape) <= THOROUGH_UP_TO
-    # The table's error over the error after sweeps, at the last try.
-    gain = 1.0
+
+    def is_smaller(fit: Fit) -> Array:
+        ranks = {axis: factor.shape[1] for axis, factor in fit.factors.items()}
+        size = stored_numbers(data.shape, ranks, skip_full=True)
+        return np.asarray(sizes < size * (1 if thorough or not ranks else 1 - worth))
+
+    untried = is_smaller(best)
     for _ in range(20 if thorough else 4):
         index = cheapest(sizes, untried & (table.errors <= budget * gain))
         if index is None and thorough:
             index = cheapest(table.errors, untried & (table.errors <= budget * gain**3))
         if index is None:
             break
-        fit = sweep(reduced(table.choice(index), data.shape), bases)
+        fit = sweep(reduced(table.choice(index), data.shape))
         untried.flat[index] = False
         if fit.squared_error:
             gain = float(table.errors.flat[index]) / fit.squared_error
         if fit.squared_error <= budget:
             best = fit
-            untried &= sizes < sizes.flat[index] * (1 if thorough else 1 - WORTH_A_TRY)
+            untried &= is_smaller(fit)
     return best
 
 

@@ -93,8 +93,11 @@ class Data:
     @property
     def uncentred_energy(self) -> float:
         """What relative errors refer to, so that centred and plain fits compare."""
-        offset = 0.0 if self.mean is None else self.shape[0] * kernels.sum_of_squares(self.mean)
-        return self.energy + offset
+        return self.energy + self.energy_of_mean
+
+    @property
+    def energy_of_mean(self) -> float:
+        return 0.0 if self.mean is None else self.shape[0] * kernels.sum_of_squares(self.mean)
 
     @property
     def lacks_energy(self) -> bool:
@@ -129,7 +132,7 @@ class Data:
 
     @property
     def projects_in_integers(self) -> bool:
-        return self.can_dither and self.is_many_bytes
+        return self.is_many_bytes and self.mean is None and self.dtype == SINGLE
 
     def about_own_mean(self, mean: Array, groups: Array | None = None) -> "Data":
         """Centred on `mean`, which is that of these very samples, or of each of their groups."""

@@ -45,7 +45,7 @@ def projected_sum(
     # Per element of the data, how many fibres each audit draws.
     rates = {a.axis: DRAWS_PER_ENTRY * data.shape[a.axis] / prod(data.shape) for a in audits}
     dithers = bool(factors) and data.can_dither
-    in_integers = dithers and data.projects_in_integers
+    in_integers = bool(factors) and data.projects_in_integers
     if dithers:
         # Dithering needs many blocks to average over.
         share = int(prod(data.shape) / blocking.shrink / MOST_STEADINESS**2)

@@ -120,7 +120,7 @@ def fit_csa(
     if by_mode is None:
         bound = max_error or DEFAULT_MAX_ERROR
         is_default = init == "auto" and rule == StopRule()
-        quick = smallest_fit_by_pilot(data, bound) if is_default else None
+        quick = smallest_fit_by_pilot(data, bound, sweep) if is_default else None
         fit = quick or smallest_fit(data, error_budget(bound, data.uncentred_energy), sweep)
     else:
         fit = sweep({mode + 1: rank for mode, rank in by_mode.items()})
