@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from multilinear.engine.arrays import DOUBLE, Array
+from multilinear.engine.arrays import DOUBLE, Array, DType
 from multilinear.engine.blocks import tiles
 from multilinear.engine.memory import DEFAULT_MEMORY, allocate, release_pages
 from multilinear.engine.progress import quiet
@@ -128,7 +128,7 @@ def leading_eigenpairs(
 ) -> Eigenpairs:
     """At least the first `rank` eigenpairs of a dense matrix, by the cheaper method."""
     size = len(gram)
-    widths = size // _block_width(rank)
+    widths = size // block_width(rank)
 
     def apply(block: Array) -> Array:
         return Columns(gram, size).add_to(np.zeros(block.shape), block)
@@ -143,7 +143,8 @@ def leading_eigenpairs(
     return all_eigenpairs(gram)
 
 
-def _block_width(rank: int) -> int:
+def block_width(rank: int) -> int:
+    """The fewest vectors that an iteration should carry."""
     return rank + max(6, rank // 8)
 
 
@@ -158,6 +159,8 @@ def iterate_eigenpairs(
     rounding: float = float(np.finfo(DOUBLE).eps),
     resolution: float = 0,
     memory: int = DEFAULT_MEMORY,
+    width: int | None = None,
+    dtype: DType = DOUBLE,
 ) -> Eigenpairs | None:
     """The first `rank` eigenpairs of an operator, or None if `max_steps` products fall short.
 
@@ -165,33 +168,40 @@ def iterate_eigenpairs(
     Pair i has converged when its residual is under `tolerance` * sqrt(value_i * value_{rank+1}),
     which bounds the energy that it misses by a share of what is discarded anyway. `rounding` is
     the relative precision of `apply`. The search ends early, for the caller to see, once the last
-    value turns out to be under `resolution` of the first.
+    value turns out to be under `resolution` of the first. A block has `width` vectors of `dtype`.
     """
-    width = min(size, _block_width(rank))
-    block = np.random.default_rng(0).standard_normal((size, width))
+    width = min(size, width or block_width(rank))
+    block = np.random.default_rng(0).standard_normal((size, width), dtype)
     if start is None:
-        block = apply(block)
+        block = apply(block).astype(dtype, copy=False)
     else:
         block[:, : start.shape[1]] = start[:, :width]
-    basis, images = (Columns(allocate((size, 4 * width), DOUBLE, memory // 8)) for _ in range(2))
+        del start
+    basis, images = (Columns(allocate((size, 4 * width), dtype, memory // 8)) for _ in range(2))
     projected = np.empty((4 * width, 4 * width))
     for step in range(max_steps):
         known = basis.count
         basis.append(block := _new_directions(block, basis))
-        images.append(block := apply(block))
+        images.append(block := apply(block).astype(dtype, copy=False))
         projected[known : basis.count, : basis.count] = basis.overlap(block).T
         del block
         # LAPACK reads the lower triangle alone.
         values, mix = all_eigenpairs(projected[: basis.count, : basis.count])
-        values, mix = np.maximum(values[: 2 * width], 0), np.ascontiguousarray(mix[:, : 2 * width])
+        values, mix = (
+            np.maximum(values[: 2 * width], 0),
+            np.array(mix[:, : 2 * width], dtype, order="C"),
+        )
         top, best = values[:width], mix[:, :width]
-        block = basis.add_to(images.add_to(np.zeros((size, width)), best), best * -top)
+        block = basis.add_to(
+            images.add_to(np.zeros((size, width), dtype), best), best * -top.astype(dtype)
+        )
         scale = tolerance * np.sqrt(top[min(rank, width - 1)]) + 8 * rounding * top[0] ** 0.5
-        allowed = np.sqrt(top) * scale + max(rounding, 8 * np.finfo(DOUBLE).eps) * top[0]
-        pending = np.sqrt(np.einsum("ij,ij->j", block, block)) > allowed
+        allowed = np.sqrt(top) * scale + max(rounding, 8 * np.finfo(dtype).eps) * top[0]
+        pending = np.sqrt(np.einsum("ij,ij->j", block, block, dtype=DOUBLE)) > allowed
         is_ill_conditioned = top[rank - 1] < resolution * top[0] * (1 if step else 0.05)
         if is_ill_conditioned or not pending[:rank].any() or basis.count == size:
-            return top[:rank], basis.add_to(np.zeros((size, rank)), best[:, :rank])
+            del block
+            return top[:rank], basis.add_to(np.zeros((size, rank), dtype), best[:, :rank])
         if basis.count + pending.sum() > 4 * width:
             basis.rotate(mix)
             images.rotate(mix)
@@ -215,4 +225,5 @@ def _new_directions(block: Array, basis: Columns) -> Array:
         return orthonormal(block)
     block = orthonormal(basis.add_to(block, -basis.overlap(block)))
     overlap = basis.overlap(block)
-    return orthonormal(basis.add_to(block, -overlap)) if np.abs(overlap).max() > 1e-14 else block
+    is_orthogonal = np.abs(overlap).max() <= (1e-14 if block.dtype == DOUBLE else 1e-6)
+    return block if is_orthogonal else orthonormal(basis.add_to(block, -overlap))

@@ -105,7 +105,7 @@ def measure_moments(surveyed: Survey, labels: Array | None, axes: Shape) -> Mome
 
     with stage("Measuring scatter"):
         if axes:
-            scatter = Unfolding(within, axes).gram()[0]
+            scatter = Unfolding(within, axes).gram_within_budget()
         else:
             scatter = within.source.reduce(squares, Blocking(sample_axes(within.shape)))[0]
     return Moments(classes, counts, means, scatter, axes, extent)

@@ -7,11 +7,12 @@ TᵀT in each of several passes. Precision rises when the request reaches values
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
-from multilinear.engine import eigen
-from multilinear.engine.arrays import DOUBLE, SINGLE, Array
+from multilinear.engine import bands, eigen
+from multilinear.engine.arrays import DOUBLE, HOST, SINGLE, Array, spread
 from multilinear.engine.eigen import completed, iterate_eigenpairs, leading_eigenpairs
 from multilinear.engine.memory import amount, require_memory
 from multilinear.engine.unfolding import Unfolding
@@ -27,6 +28,11 @@ NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
 ALWAYS_DIRECT = 128
 MAX_PASSES = 300
+#: An iteration over this many elements, or over data that each pass must fetch, has a looser
+#: tolerance. The values are then right to about its square.
+LARGE, LARGE_TOLERANCE, FETCHED_TOLERANCE = 10_000_000, 1e-3, 1e-2
+#: An iteration over samples starts from the directions of up to this many of them.
+STARTING_SAMPLES = 512
 
 
 @dataclass(frozen=True)
@@ -86,11 +92,21 @@ def leading(
     matrix: Unfolding, keep: Keep, accuracy: Accuracy = EXACT, start: Array | None = None
 ) -> Spectrum:
     """The leading right singular vectors of `matrix`, signs fixed. `start` may speed it up."""
-    if matrix.width <= max(matrix.height, ALWAYS_DIRECT):
+    if matrix.width <= max(matrix.height, ALWAYS_DIRECT) or _iterates_in_order(matrix, keep):
         found, _ = _short_side(matrix, keep, accuracy, start)
         return replace(found, vectors=eigen.fix_signs(np.array(found.vectors, order="C")))
     found, vectors = both_sides(matrix.transposed(), keep, accuracy)
     return replace(found, vectors=eigen.fix_signs(vectors), gram=None)
+
+
+def _iterates_in_order(matrix: Unfolding, keep: Keep) -> bool:
+    """Whether to iterate on the longer side, where a step is one pass in the order of storage."""
+    source = matrix.data.source
+    if not (matrix.rows_are_samples and keep.rank) or source.is_remote:
+        return False
+    has_room = 200 * keep.rank * matrix.width <= source.memory
+    iterates = _choose_solver(matrix.transposed(), keep) is _solve_by_iteration
+    return iterates and source.backend is HOST and (has_room or source.is_out_of_core)
 
 
 def spectrum_of_gram(gram: Array, keep: Keep) -> Spectrum:
@@ -160,7 +176,7 @@ def _short_side(
 
 
 def _gram_bytes(matrix: Unfolding) -> int:
-    return 4 * matrix.width**2 * DOUBLE.itemsize
+    return bands.COPIES * matrix.width**2 * DOUBLE.itemsize
 
 
 def _choose_solver(matrix: Unfolding, keep: Keep) -> Callable[..., Spectrum | None]:
@@ -177,7 +193,8 @@ def _choose_solver(matrix: Unfolding, keep: Keep) -> Callable[..., Spectrum | No
         # makes some 16 passes over a matrix that is width / height as large as T.
         # Each pass of either kind also has to project the data.
         block, projecting = keep.rank + 10, 2 * sum(map(len, matrix.factors.values()))
-        is_cheaper = width * (1 + 64 * block / matrix.height) <= 40 * block + 4 * projecting
+        forming = 0.7 if matrix.has_exact_gram else 1
+        is_cheaper = width * (forming + 64 * block / matrix.height) <= 40 * block + 4 * projecting
         is_direct = is_cheaper and _gram_bytes(matrix) <= matrix.data.source.memory
     return _solve_by_gram if is_direct else _solve_by_iteration
 
@@ -239,24 +256,34 @@ def _solve_by_iteration(
     def apply(vectors: Array) -> Array:
         nonlocal energy
         images, energy = matrix.apply(vectors)
-        return images
+        # Scaled, so that float32 can hold their squares.
+        return np.divide(images, energy or 1, out=images)
 
-    rank = keep.rank or 32
+    rank, source, tolerance = keep.rank or 32, matrix.data.source, accuracy.tolerance
+    if source.is_out_of_core or prod(matrix.data.shape) >= LARGE:
+        tolerance = max(tolerance, FETCHED_TOLERANCE if source.is_out_of_core else LARGE_TOLERANCE)
+    dtype = matrix.dtype if tolerance >= LARGE_TOLERANCE else DOUBLE
     while 8 * rank < matrix.width:
+        # A wider block takes fewer passes.
+        width = eigen.block_width(rank)
+        if not matrix.factors and 16 * rank * matrix.width * dtype.itemsize <= source.memory:
+            width = max(width, rank * 8 // 5)
         pairs = iterate_eigenpairs(
             apply,
             matrix.width,
             rank,
-            accuracy.tolerance,
-            start,
+            tolerance,
+            _from_some_samples(matrix, width) if start is None else start,
             max_steps=MAX_PASSES,
             rounding=float(np.finfo(matrix.dtype).eps),
             resolution=resolution,
-            memory=matrix.data.source.memory,
+            memory=source.memory,
+            width=width,
+            dtype=dtype,
         )
         if pairs is None:
             return None
-        values, start = pairs
+        values, start = pairs[0] * energy, pairs[1]
         rest = max(energy - float(values.sum()), 0.0)
         is_resolved = values[-1] >= resolution * values[0]
         if keep.rank is None and is_resolved and rest > keep.lose_share * energy:
@@ -268,6 +295,19 @@ def _solve_by_iteration(
             values, start = _polish(matrix, start)
         return Spectrum(values[:rank], start[:, :rank], energy, rest + float(values[rank:].sum()))
     return _solve_by_gram(matrix, keep, accuracy, None, resolution)
+
+
+def _from_some_samples(matrix: Unfolding, width: int) -> Array | None:
+    """A start for an iteration, which saves it about two passes."""
+    data = matrix.data
+    count = min(STARTING_SAMPLES, data.shape[0] // 4, int((data.source.memory / 32) ** 0.5))
+    if not matrix.rows_are_samples or count < width or data.source.backend is not HOST:
+        return None
+    chosen = spread(data.shape[0], count)
+    groups = None if data.groups is None else data.groups[chosen]
+    some = Unfolding(replace(data, source=data.source.subset(chosen), groups=groups), (0,))
+    values, vectors = eigen.all_eigenpairs(some.gram()[0])
+    return some.times(vectors[:, :width] / (values[0] ** 0.5 if values[0] > 0 else 1))
 
 
 def _polish(matrix: Unfolding, vectors: Array) -> eigen.Eigenpairs:

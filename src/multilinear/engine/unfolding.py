@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from multilinear.engine import arrays, kernels, numpy_kernels
-from multilinear.engine.arrays import DOUBLE, Array, DType, Factors, Shape, Tile
+from multilinear.engine import arrays, bands, kernels, numpy_kernels
+from multilinear.engine.arrays import DOUBLE, HOST, Array, DType, Factors, Shape, Tile
 from multilinear.engine.audit import Audit
-from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel, inside, tiles
-from multilinear.engine.data import Data
+from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Kernel
+from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.integer_kernels import BYTES, SHORTEST, mirrored
+from multilinear.engine.memory import allocate, copy_sparingly
 from multilinear.engine.projected_sums import Product, projected_sum
+from multilinear.engine.sources.source import Source
 
 #: Rows per block that make adding the block's Gram matrix to the sum a minor cost.
 GRAM_ROWS = 2048
@@ -57,6 +58,10 @@ class Unfolding:
     def _row_axes(self) -> Shape:
         return tuple(axis for axis in range(len(self.data.shape)) if axis not in self.axes)
 
+    @property
+    def rows_are_samples(self) -> bool:
+        return self._row_axes == (0,) and not self.factors
+
     def transposed(self) -> "Unfolding":
         return replace(self, axes=self._row_axes)
 
@@ -69,6 +74,17 @@ class Unfolding:
             return self.measured_gram()[:2]
         rotation = self.data.put(basis, self.dtype)
         return self._sum(lambda rows: kernels.gram(rows @ rotation), self.width)[:2]
+
+    def gram_within_budget(self) -> Array:
+        """TᵀT, on a temporary file and from one pass for each band of it if the budget demands."""
+        width, memory = self.width, self.data.source.memory
+        if bands.fits(width, memory):
+            return self.gram()[0]
+        gram, step = allocate((width, width), DOUBLE, 0), max(1, memory // (64 * width))
+        for start in range(0, width, step):
+            band = self._sum(partial(_products, slice(start, start + step)), step).total
+            copy_sparingly(band, gram[start : start + step], memory // 16)
+        return gram
 
     def measured_gram(self) -> Product:
         return self._exact_gram() if self.has_exact_gram else self._sum(kernels.gram, self.width)
@@ -101,29 +117,27 @@ class Unfolding:
     def apply(self, vectors: Array) -> tuple[Array, float]:
         """TᵀT `vectors`, without TᵀT, and the energy of T."""
         source = self.data.source
-        is_long = 0 in self.axes and self.width > LONGEST_ROW and not source.is_remote
-        if not self.factors and (is_long or not source.gives_whole(self.axes)):
-            # Two passes in the order of storage cost less than one across it.
-            return self.transposed().times(self.times(vectors)).astype(DOUBLE), self.data.energy
-        if not self.factors and self.width > 4 * LONGEST_ROW:
-            return self._apply_in_pieces(vectors)
+        is_long = self.width > LONGEST_ROW and not (self.factors or source.is_remote)
+        if not self.factors and ((is_long and 0 in self.axes) or not source.gives_whole(self.axes)):
+            return self._apply_in_two_passes(vectors), self.data.energy
+        if is_long and source.backend is HOST and self.rows_are_samples:
+            return self._apply_by_parts(vectors)
         working = self.data.put(vectors, self.dtype)
-        return self._sum(lambda rows: kernels.row_sum(rows, rows @ working), vectors.shape[1])[:2]
+        return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])[:2]
 
-    def times(self, vectors: Array) -> Array:
-        """T `vectors`. No row axis may be projected."""
+    def times(self, vectors: Array, added_to: Array | None = None) -> Array:
+        """T `vectors`, perhaps `added_to` a C-ordered array. No row axis may be projected."""
         data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
         rows_of, energies = self._rows(measure=data.lacks_energy), []
-        working = self._folded(vectors)
-        out = np.zeros((*(data.shape[axis] for axis in row_axes), count), self.dtype)
+        working, shape = self._folded(vectors), (*(data.shape[axis] for axis in row_axes), count)
+        out = np.zeros(shape, self.dtype) if added_to is None else added_to.reshape(shape)
 
         def product(block: Array, tile: Tile) -> tuple[Tile, Array, float]:
             rows, energy = rows_of(block, tile)
             part = arrays.reshape(
                 arrays.sliced(working, tuple(tile[axis] for axis in axes)), -1, count
             )
-            values = arrays.to_host(kernels.row_sum(rows.T, part))
-            return tuple(tile[axis] for axis in row_axes), values, energy
+            return tuple(tile[axis] for axis in row_axes), arrays.to_host(rows @ part), energy
 
         def add(result: tuple[Tile, Array, float]) -> None:
             target = out[result[0]]
@@ -132,34 +146,40 @@ class Unfolding:
 
         blocking = self._blocking(count)
         if not self.factors and self.width > LONGEST_ROW:
-            blocking = Blocking(size=2 * CACHE_ELEMENTS, samples=SAMPLES_PER_PRODUCT)
+            products = 2 * LONGEST_ROW * count * self.dtype.itemsize
+            blocking = Blocking((), 2 * CACHE_ELEMENTS, 1, products, SAMPLES_PER_PRODUCT)
         data.source.scan(product, blocking, add)
         data.record_energy(sum(energies))
         return out.reshape(-1, count)
 
-    def _apply_in_pieces(self, vectors: Array) -> tuple[Array, float]:
-        """`apply` for rows so long that few fit as floats: a block stays raw and is cast twice."""
-        data, count, axes, row_axes = self.data, vectors.shape[1], self.axes, self._row_axes
-        measuring, plain = self._rows(measure=data.lacks_energy), self._rows(measure=False)
-        backend, dtype, working = data.source.backend, self.dtype, self._folded(vectors)
+    def _apply_in_two_passes(self, vectors: Array) -> Array:
+        """Two passes in the order of storage cost less than one across it."""
+        each = self.height * self.dtype.itemsize
+        step, images = (
+            max(1, self.data.source.memory // 8 // each),
+            np.empty(vectors.shape, self.dtype),
+        )
+        for start in range(0, vectors.shape[1], step):
+            some = np.s_[:, start : start + step]
+            images[some] = self.transposed().times(self.times(vectors[some]))
+        return images
 
-        def terms(block: Array, tile: Tile) -> tuple[Array, float]:
-            pieces = tiles(block.shape, row_axes, CACHE_ELEMENTS)
-            places: list[Any] = [(*(piece[axis] for axis in axes), ...) for piece in pieces]
-            scores = backend.zeros((prod(block.shape[axis] for axis in row_axes), count), dtype)
-            images, energy = backend.zeros(working.shape, dtype), 0.0
-            for piece, place in zip(pieces, places, strict=True):
-                rows, squares = measuring(block[piece], inside(tile, piece))
-                scores += rows @ arrays.reshape(arrays.sliced(working, place[:-1]), -1, count)
-                energy += squares
-            for piece, place in zip(pieces, places, strict=True):
-                rows = plain(block[piece], inside(tile, piece))[0]
-                images[place] = arrays.reshape(rows.T @ scores, *images[place].shape)
-            return arrays.to_host(images), energy
+    def _apply_by_parts(self, vectors: Array) -> tuple[Array, float]:
+        """For long rows. A part of the samples serves both products, and all add to one result."""
+        data, energies = self.data, []
+        images = np.zeros(vectors.shape, self.dtype)
+        working = vectors.astype(self.dtype, copy=False)
 
-        size, fixed_bytes = self.width * SAMPLES_PER_PRODUCT // 24, 4 * vectors.size
-        total, energy = data.source.reduce(terms, Blocking(axes, size, 24, fixed_bytes))
-        return total.reshape(-1, count), data.record_energy(energy)
+        def add(samples: slice, source: Source) -> None:
+            groups = None if data.groups is None else data.groups[samples]
+            part = replace(self, data=replace(data, source=source, groups=groups))
+            if not data.lacks_energy:
+                part.data.record_energy(0.0)
+            part.transposed().times(part.times(working), added_to=images)
+            energies.append(part.data.energy)
+
+        data.source.each_part(sample_axes(data.shape), lambda box, part: add(box[0], part))
+        return images, data.record_energy(sum(energies))
 
     def _folded(self, vectors: Array) -> Array:
         """`vectors` where the kernels run, with one axis for each of `axes`."""
@@ -210,3 +230,7 @@ class Unfolding:
 
         total, energy = data.source.reduce(terms, self._blocking(columns))
         return Product(total, data.record_energy(energy))
+
+
+def _products(columns: slice, rows: Array) -> Array:
+    return rows[:, columns].T @ rows

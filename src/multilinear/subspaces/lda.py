@@ -12,8 +12,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multilinear.engine import eigen
-from multilinear.engine.arrays import Array, Backend, DType, Shape, Tile, to_host
+from multilinear.engine import bands, eigen
+from multilinear.engine.arrays import DOUBLE, Array, Backend, DType, Shape, Tile, to_host
+from multilinear.engine.blocks import tiles
 from multilinear.engine.data import sample_axes
 from multilinear.engine.moments import Moments, measure_moments, suits_moments
 from multilinear.engine.progress import stage
@@ -182,13 +183,18 @@ def _solve_in_span(source: Source, labels: Array, count: int, shrinkage: float |
     surveyed, (_, groups, counts) = survey(source), class_indices(labels)
     means, n_classes = class_means(surveyed.data.source, groups), len(counts)
     mean, means = np.tensordot(counts / len(groups), means, 1), means.astype(surveyed.data.dtype)
-    by_sample = Unfolding(replace(surveyed.data, mean=mean), (0,))
+    by_sample = Unfolding(surveyed.data.about_own_mean(mean), (0,))
     span = min(source.shape[0] - 1, prod(source.shape[1:]))
     small = None
-    if span <= ALL_COMPONENTS_UP_TO and (shrinkage is None or shrinkage >= SMALL_SHRINKAGE):
+    if span > ALL_COMPONENTS_UP_TO:
+        weights, scores = _leading_span(
+            by_sample, groups, min(span, max(LEADING_COMPONENTS, 2 * n_classes))
+        )
+        small = _weights_by_scores(weights, scores, source.memory, labels, count, shrinkage)
+    elif shrinkage is None or shrinkage >= SMALL_SHRINKAGE:
         small = _weights_by_ridge(by_sample, labels, count, shrinkage)
     if small is None:
-        small, by_sample = _weights_by_components(by_sample, labels, n_classes, count, shrinkage)
+        small, by_sample = _weights_by_components(by_sample, labels, count, shrinkage)
     directions = by_sample.times(small.directions)
     model = replace(small, sample_shape=mean.shape, mean=mean, directions=directions, means=means)
     return _signed(replace(model, brightest=surveyed.extent(exact=False).span.high))
@@ -206,23 +212,20 @@ def _weights_by_ridge(
     require_room(size, size, size)
     classes, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
     members = (groups[:, None] == np.arange(len(classes))) / np.sqrt(counts)
-    gram, dof = by_sample.gram()[0], size - len(classes)
-    to_classes = gram @ members
+    gram, dof = by_sample.gram_within_budget(), size - len(classes)
+    to_classes, total = bands.product(gram, members), bands.diagonal(gram).sum()
     between = members.T @ to_classes
-    total, trace = gram.trace(), gram.trace() - between.trace()
+    trace = total - between.trace()
     if trace <= 1e-2 * total:
         return None
     if shrinkage is None:
-        squares = (
-            np.vdot(gram, gram) - 2 * np.vdot(to_classes, to_classes) + np.vdot(between, between)
-        )
-        shrinkage = _automatic_shrinkage(float(squares), trace, size - 1, dof)
+        squares = bands.sum_of_squares(gram, np.ones(size))
+        squares += float(np.vdot(between, between) - 2 * np.vdot(to_classes, to_classes))
+        shrinkage = _automatic_shrinkage(squares, trace, size - 1, dof)
     ridge = shrinkage * (trace + 1e-6 * between.trace()) / (size - 1)
     if ridge < np.finfo(by_sample.dtype).eps * total:
         return None
-    gram *= 1 - shrinkage
-    gram[np.diag_indices(size)] += ridge
-    solved = np.linalg.solve(gram, members)
+    solved = bands.solve(bands.blended(gram, 1 - shrinkage, ridge, out=gram), members)
     del gram
     shares, mix = (part[..., :-1] for part in eigen.all_eigenpairs(to_classes.T @ solved))
     is_real = shares > np.finfo(by_sample.dtype).eps * max(shares[0], 0)
@@ -235,29 +238,59 @@ def _weights_by_ridge(
 
 
 def _weights_by_components(
-    by_sample: Unfolding, labels: Array, n_classes: int, count: int, shrinkage: float | None
+    by_sample: Unfolding, labels: Array, count: int, shrinkage: float | None
 ) -> tuple[LDAModel, Unfolding]:
     """Likewise from the principal coordinates, with `by_sample` at the precision that they need."""
-    span = min(by_sample.width - 1, by_sample.height)
-    if span > ALL_COMPONENTS_UP_TO:
-        span = min(span, max(LEADING_COMPONENTS, 2 * n_classes))
-        keep = Keep(span)
-    else:
-        # Shrinkage swamps the smallest eigenvalues, so they matter only without it.
-        keep = Keep(lose_share=1e-6 if shrinkage is None or shrinkage >= SMALL_SHRINKAGE else 1e-18)
+    # Shrinkage swamps the smallest eigenvalues, so they matter only without it.
+    keep = Keep(lose_share=1e-6 if shrinkage is None or shrinkage >= SMALL_SHRINKAGE else 1e-18)
     found = leading(by_sample, keep, SUBSPACE)
-    singular = np.sqrt(found.values)
+    singular, span = np.sqrt(found.values), min(by_sample.width - 1, by_sample.height)
     scores = np.pad(found.vectors * singular, ((0, 0), (0, max(0, span - len(singular)))))
-    moments = measure_moments(survey(Source(scores, by_sample.data.source.memory)), labels, (1,))
-    small = _solve(moments, count, shrinkage, per_feature=False)
-    if found.values[-1] < 1e-9 * found.values[0]:
-        by_sample = by_sample.in_double()
-    weights = found.vectors / np.where(singular > 0, singular, 1)
-    weights, size = weights @ small.directions[: len(singular)], by_sample.width
-    small = replace(
-        small, sample_shape=(size,), mean=np.zeros(size), directions=weights, means=None
+    weights, memory = (
+        found.vectors / np.where(singular > 0, singular, 1),
+        by_sample.data.source.memory,
     )
-    return small, by_sample
+    small = _weights_by_scores(weights, scores, memory, labels, count, shrinkage)
+    return small, by_sample.in_double() if found.values[-1] < 1e-9 * found.values[0] else by_sample
+
+
+def _leading_span(by_sample: Unfolding, groups: Array, size: int) -> tuple[Array, Array]:
+    """The weights of `size` orthonormal directions, and the samples' coordinates along them.
+
+    They span the class means and, by one step of iteration, about the leading components.
+    """
+    dtype, n_classes = by_sample.dtype, groups.max() + 1
+    basis = np.random.default_rng(0).standard_normal((len(groups), max(size, n_classes)), dtype)
+    basis = by_sample.apply(basis)[0].astype(dtype, copy=False)
+    basis /= max(basis.max(), -basis.min()) or 1
+    basis[:, :n_classes] = groups[:, None] == np.arange(n_classes)
+    # First orthonormal as weights, so that rounding keeps them apart, and then as directions.
+    eigen.Columns(basis, basis.shape[1]).rotate(_whitening(basis, basis, np.finfo(dtype).eps ** 2))
+    images = by_sample.apply(basis)[0].astype(dtype, copy=False)
+    mix = _whitening(basis, images, np.finfo(dtype).eps)
+    for each in (basis, images):
+        eigen.Columns(each, len(mix)).rotate(mix)
+    return basis, images
+
+
+def _whitening(left: Array, right: Array, resolution: float) -> Array:
+    """M for which Mᵀ leftᵀ right M is the identity. It drops what lies under `resolution`."""
+    slabs = (tile[0] for tile in tiles(left.shape, (1,), eigen.SLAB))
+    values, mix = eigen.all_eigenpairs(
+        sum(left[rows].T.astype(DOUBLE) @ right[rows] for rows in slabs)
+    )
+    is_real = values > max(4 * resolution, 1e-14) * values[0]
+    return np.asarray(mix * is_real / np.sqrt(np.where(is_real, values, 1)), left.dtype)
+
+
+def _weights_by_scores(
+    weights: Array, scores: Array, memory: int, labels: Array, count: int, shrinkage: float | None
+) -> LDAModel:
+    """Likewise from coordinates along directions whose own weights are given."""
+    moments = measure_moments(survey(Source(scores, memory // 4)), labels, (1,))
+    small, size = _solve(moments, count, shrinkage, per_feature=False), len(scores)
+    weights = weights @ small.directions[: weights.shape[1]].astype(weights.dtype)
+    return replace(small, sample_shape=(size,), mean=np.zeros(size), directions=weights, means=None)
 
 
 def shrunk_covariance(
@@ -272,19 +305,16 @@ def shrunk_covariance(
     The automatic amount is the oracle-approximating one of Chen, Wiesel, Eldar and Hero. Unlike
     Ledoit and Wolf's, it needs only the scatter, and so comes out the same from any batches.
     """
-    size = len(scatter)
-    target = scatter.diagonal() + 1e-6 * between
+    size, own = len(scatter), bands.diagonal(scatter)
+    target = own + 1e-6 * between
     target = target if per_feature else np.full(size, target.mean())
-    scale = np.sqrt(np.where(target > 0, target, target.max() or 1.0))
+    target = np.where(target > 0, target, target.max() or 1.0)
     if shrinkage is None:
-        standard = scatter / np.outer(scale, scale)
-        shrinkage = _automatic_shrinkage(
-            float(np.vdot(standard, standard)), standard.trace(), size, dof
-        )
-    blend = max(shrinkage, SHRINKAGE_FLOOR)
-    covariance = (1 - blend) * scatter
-    covariance[np.diag_indices(size)] += blend * scale**2
-    return covariance / max(dof, 1), float(shrinkage)
+        squares = bands.sum_of_squares(scatter, np.sqrt(target))
+        shrinkage = _automatic_shrinkage(squares, np.sum(own / target), size, dof)
+    blend, dof = max(shrinkage, SHRINKAGE_FLOOR), max(dof, 1)
+    room = bands.empty_like(scatter)
+    return bands.blended(scatter, (1 - blend) / dof, blend / dof * target, room), float(shrinkage)
 
 
 def _automatic_shrinkage(squares: float, trace: float, size: int, dof: int) -> float:
@@ -301,7 +331,7 @@ def discriminants(covariance: Array, between: Array, count: int) -> tuple[Array,
     """
     if len(between) > between.shape[1]:
         between = np.asarray(np.linalg.qr(between, mode="r"))
-    solved = np.linalg.solve(covariance, between.T)
+    solved = bands.solve(covariance, between.T)
     values, mix = eigen.all_eigenpairs(between @ solved)
     values = np.where(values > 1e-12 * values[0], values, 0)[:count]
     scale = np.divide(1, np.sqrt(values), out=np.zeros(count), where=values > 0)

@@ -96,6 +96,11 @@ class Source:
         """The samples at `indices`, still unread."""
         return replace(self, chosen=indices if self.chosen is None else self.chosen[indices])
 
+    @property
+    def is_out_of_core(self) -> bool:
+        """Whether each pass has to fetch the data again."""
+        return not self._is_resident
+
     def gives_whole(self, axes: Collection[int]) -> bool:
         """Whether blocks that span `axes` come at about the cost of any others."""
         has_long_runs = 0 not in axes or self.shape[0] * SHORTEST_RUN <= self._part_bytes
@@ -110,16 +115,26 @@ class Source:
         consume: Callable[[Result], None] = lambda _: None,
     ) -> None:
         """Call `kernel(block, tile)` on every block, and `consume` on the results in order."""
-        if self._is_resident:
-            self._scan_blocks(kernel, blocking, consume)
-        else:
+        if self.is_out_of_core:
+            return self.each_part(
+                blocking.whole,
+                lambda box, part: part._scan_blocks(placed(kernel, box), blocking, consume),
+            )
+        self._scan_blocks(kernel, blocking, consume)
+        return self._count_pass()
 
-            def process(box: Tile, part: Array) -> None:
-                self._holding(part)._scan_blocks(placed(kernel, box), blocking, consume)
-                release_pages(part)
+    def each_part(self, whole: Collection[int], work: Callable[[Tile, "Source"], None]) -> None:
+        """One pass, in parts that never cut `whole`. Each is at hand for any number of scans."""
 
-            with own_cores():
-                read_ahead(*self.parts(blocking.whole), process)
+        def process(box: Tile, part: Array) -> None:
+            work(box, self._holding(part))
+            release_pages(part)
+
+        with own_cores():
+            read_ahead(*self.parts(whole), process)
+        self._count_pass()
+
+    def _count_pass(self) -> None:
         require_whole(self.array)
         self.journal.elements_read += prod(self.shape)
 
