@@ -54,6 +54,8 @@ def row(case, results, machine):
     if "floor" in ours:
         limit = max(need / rate for need, rate in zip(ours["floor"], machine, strict=True))
         cells[7] = f"{limit / ours['seconds']:.0%}"
+    if "bare" in ours:
+        cells[7] += f"{', ' * bool(cells[7])}bare {ours['bare'] / ours['seconds']:.0%}"
     return f"| {' | '.join(cells)} |"
 
 

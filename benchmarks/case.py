@@ -32,6 +32,8 @@ class Case:
     #: (array, our result) -> the float32 operations, and the bytes read and written, that any
     #: program needs for this job. The slower of the two on this machine is its limit.
     floor: Callable[[Any, Any], tuple[float, float]] | None = None
+    #: array -> the measured seconds of the one step that no program can leave out, done bare.
+    bare: Callable[[Any], float] | None = None
 
 
 def on_array(contenders):

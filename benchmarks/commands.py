@@ -9,6 +9,7 @@ from pathlib import Path
 import multilinear
 from benchmarks.case import OURS, Case
 from benchmarks.files import folder_of
+from benchmarks.worker import least_time
 
 READ = """
 import glob, pickle, sys, cv2, numpy as np
@@ -46,6 +47,15 @@ for fold in range(5):
     {LBPH.strip()}; peer.train(list(x[~test]), y[~test])
     print(np.mean([peer.predict(image)[0] for image in x[test]] == y[test]))
 """
+#: What no program in Python can leave out: NumPy's import, and decoding on both cores.
+BARE = """
+import glob, sys, numpy, simplejpeg
+from threading import Thread
+paths = glob.glob(sys.argv[1] + "/*/*") or [sys.argv[1]]
+decode = lambda some: [simplejpeg.decode_jpeg(open(p, "rb").read(), "GRAY").size for p in some]
+Thread(target=decode, args=[paths[1::2]]).start()
+decode(paths[::2])
+"""
 
 
 def run(*words):
@@ -55,13 +65,18 @@ def run(*words):
 def case(name, data, ours, theirs=(), *, peer="OpenCV and TensorLy", one=False):
     """The last of each side's steps is timed. With `one`, it gets a single image."""
 
+    def timed_source(x):
+        return Path(folder_of(x, ".jpg"), "p00000", "0.jpg") if one else folder_of(x, ".jpg")
+
+    def bare(x):
+        return least_time(partial(run, "-c", BARE, timed_source(x)))
+
     def contender(steps, launch, x):
         # As an installation does, and as the peers' has done.
         compileall.compile_dir(Path(multilinear.__file__).parent, quiet=1)
-        folder = folder_of(x, ".jpg")
         for step in steps[:-1]:
-            launch(step, folder)
-        return partial(launch, steps[-1], Path(folder, "p00000", "0.jpg") if one else folder)
+            launch(step, folder_of(x, ".jpg"))
+        return partial(launch, steps[-1], timed_source(x))
 
     def command(line, source):
         run("-m", "multilinear", *line.replace("SOURCE", str(source)).split())
@@ -71,7 +86,9 @@ def case(name, data, ours, theirs=(), *, peer="OpenCV and TensorLy", one=False):
         contenders[peer] = partial(
             contender, theirs, lambda code, source: run("-c", READ + code, source)
         )
-    return Case(f"`{name}` {data}{', one image' * one}", data, contenders)
+    return Case(
+        f"`{name}` {data}{', one image' * one}", data, contenders, bare=bare if theirs else None
+    )
 
 
 def cases(data):

@@ -1,16 +1,22 @@
 """Reading images and array files, saving and loading models, and archives."""
 
 import io
+import os
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 import multilinear as ml
 from benchmarks.case import OURS, Case
 from benchmarks.subspaces import flat
+from benchmarks.worker import least_time
 
 
 def folder_of(x, suffix):
@@ -41,6 +47,23 @@ def opencv_images(folder, grey, size, threads):
         return np.stack(list((pool.map if threads > 1 else map)(read, paths)))
 
 
+def bare_images(suffix, grey, size, x):
+    """One core's seconds to read the files and call their decoder, shared among all cores."""
+    # As OpenCV is asked to, a JPEG that is to be shrunk is decoded at half its size.
+    least = {"min_height": x.shape[1] // 2, "min_width": x.shape[2] // 2} if size else {}
+    jpeg = partial(simplejpeg.decode_jpeg, colorspace="GRAY" if grey else "RGB", **least)
+    decode = {".jpg": jpeg, ".png": imagecodecs.spng_decode, ".pgm": len}[suffix]
+    files = [(str(path), path.stat().st_size) for path in folder_of(x, suffix).glob("*/*")]
+
+    def read_all():
+        for path, length in files:
+            descriptor = os.open(path, os.O_RDONLY)
+            decode(os.read(descriptor, length))
+            os.close(descriptor)
+
+    return least_time(read_all) / os.cpu_count()
+
+
 def images_case(data, suffix, *, grey=True, size=None):
     def ours(x):
         folder = folder_of(x, suffix)
@@ -51,43 +74,44 @@ def images_case(data, suffix, *, grey=True, size=None):
 
     contenders = {OURS: ours, "OpenCV": partial(theirs, 1), "OpenCV, threads": partial(theirs, 2)}
     form = " to small grey" if size else " to grey" if grey and "colour" in data else ""
-    return Case(f"load_images {data} {suffix[1:].upper()}{form}", data, contenders)
+    return Case(
+        f"load_images {data} {suffix[1:].upper()}{form}",
+        data,
+        contenders,
+        bare=partial(bare_images, suffix, grey, size),
+    )
+
+
+def array_case(data, suffix, save, peer, their_reader, bare=None):
+    def contender(reader, x):
+        save(path := f"x.{suffix}", x.reshape(len(x), -1))
+        return partial(reader(), path)
+
+    contenders = {
+        OURS: partial(contender, lambda: lambda path: ml.load_array(path).data),
+        peer: partial(contender, their_reader),
+    }
+    return Case(f"load_array {data} {suffix.upper()}", data, contenders, bare=bare)
 
 
 def matlab_case(data):
-    def saved(x):
-        from scipy.io import savemat
+    def save(path, rows):
+        import_module("scipy.io").savemat(path, {"fea": rows}, do_compression=True)
 
-        savemat("x.mat", {"fea": x.reshape(len(x), -1)}, do_compression=True)
-        return "x.mat"
+    def bare(x):
+        """libdeflate on the one stream, which a second core cannot share."""
+        packed = zlib.compress(x.reshape(len(x), -1).tobytes("F"))
+        return least_time(partial(imagecodecs.deflate_decode, packed, out=x.nbytes))
 
-    def theirs(x):
-        from scipy.io import loadmat
-
-        return partial(loadmat, saved(x))
-
-    def ours(x):
-        return partial(lambda path: ml.load_array(path).data, saved(x))
-
-    return Case(f"load_array {data} MAT", data, {OURS: ours, "SciPy": theirs})
+    return array_case(data, "mat", save, "SciPy", lambda: import_module("scipy.io").loadmat, bare)
 
 
 def table_case(data):
-    def saved(x):
-        rows = x.reshape(len(x), -1)
+    def save(path, rows):
         heading = ",".join(f"pixel{index}" for index in range(rows.shape[1]))
-        np.savetxt("x.csv", rows, "%d", ",", header=heading, comments="")
-        return "x.csv"
+        np.savetxt(path, rows, "%d", ",", header=heading, comments="")
 
-    def theirs(x):
-        from pandas import read_csv
-
-        return partial(read_csv, saved(x))
-
-    def ours(x):
-        return partial(lambda path: ml.load_array(path).data, saved(x))
-
-    return Case(f"load_array {data} CSV", data, {OURS: ours, "pandas": theirs})
+    return array_case(data, "csv", save, "pandas", lambda: import_module("pandas").read_csv)
 
 
 def model_case(data, rank):

@@ -1,5 +1,7 @@
 """Fitted models applied to data, and the primitives, beside TensorLy and scikit-learn."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import prod
 
@@ -8,6 +10,7 @@ import numpy as np
 import multilinear as ml
 from benchmarks.case import OURS, Case
 from benchmarks.subspaces import flat, labels
+from benchmarks.worker import least_time
 
 
 def floats(x):
@@ -16,6 +19,28 @@ def floats(x):
 
 def moved(x, result):
     return 0, x.nbytes + result.nbytes
+
+
+def bare_product(rows, inner, columns):
+    """The seconds of one BLAS call on float32 operands, into a new array."""
+    left, right = np.ones((rows, inner), np.float32), np.ones((inner, columns), np.float32)
+    return least_time(lambda: left @ right)
+
+
+def bare_copy(x):
+    """The seconds in which all cores copy it, as it lies, into a new array."""
+
+    def copy():
+        parts = (np.array_split(each, os.cpu_count()) for each in (np.empty_like(x), x))
+        list(pool.map(np.copyto, *parts))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return least_time(copy)
+
+
+def bare_expansion(rank, x):
+    """The last mode product of those that make an array like `x`."""
+    return bare_product(x.size // x.shape[-1], rank, x.shape[-1])
 
 
 def mode_products(x, matrices, **options):
@@ -50,7 +75,8 @@ def csa_cases(data, ranks, count=None):
     }
     yield Case(f"CSA.transform {name}", data, forward, floor=operations)
     if count is None:
-        yield Case(f"CSA.inverse_transform {name}", data, back, floor=expanded)
+        bare = partial(bare_expansion, ranks[-1]) if len(ranks) == 2 else None
+        yield Case(f"CSA.inverse_transform {name}", data, back, floor=expanded, bare=bare)
 
 
 def pca_cases(data, rank, count=None):
@@ -69,6 +95,12 @@ def pca_cases(data, rank, count=None):
             reads * x[:count].nbytes + result.nbytes,
         )
 
+    def reducing(x):
+        return bare_product(len(x[:count]), x[0].size, rank)
+
+    def restoring(x):
+        return bare_product(len(x), rank, x[0].size)
+
     name = f"{data}{', one sample' if count else ''}"
     forward = {
         OURS: lambda x: partial(ml.PCA(rank).fit(x).transform, x[:count]),
@@ -84,10 +116,16 @@ def pca_cases(data, rank, count=None):
         OURS: lambda x: partial(ml.PCA(rank).fit(x).residual_error, x),
         "scikit-learn": lambda x: partial(their_residuals, theirs(x), x),
     }
-    yield Case(f"PCA.transform {name}", data, forward, floor=floor(1, 1))
+    yield Case(f"PCA.transform {name}", data, forward, floor=floor(1, 1), bare=reducing)
     if count is None:
-        yield Case(f"PCA.inverse_transform {name}", data, back, floor=floor(1, 0))
-        yield Case(f"PCA.residual_error {name}", data, residuals, floor=floor(2, 1))
+        yield Case(f"PCA.inverse_transform {name}", data, back, floor=floor(1, 0), bare=restoring)
+        yield Case(
+            f"PCA.residual_error {name}",
+            data,
+            residuals,
+            floor=floor(2, 1),
+            bare=lambda x: 2 * reducing(x),
+        )
 
 
 def supervised_cases(data):
@@ -139,7 +177,13 @@ def tensor_cases(data, ranks):
             "TensorLy": lambda x: partial(theirs, *arguments(x)),
         }
 
-    yield Case(f"unfold {data}", data, both(ml.unfold, tl.unfold, lambda x: (x, 1)), floor=moved)
+    yield Case(
+        f"unfold {data}",
+        data,
+        both(ml.unfold, tl.unfold, lambda x: (x, 1)),
+        floor=moved,
+        bare=bare_copy,
+    )
     yield Case(
         f"fold {data}", data, both(ml.fold, tl.fold, lambda x: (tl.unfold(x, 1), 1, x.shape))
     )
@@ -158,6 +202,7 @@ def tensor_cases(data, ranks):
         data,
         whole,
         floor=lambda x, result: (2 * prod(x.shape) * min(ranks), result.nbytes),
+        bare=partial(bare_expansion, ranks[-1]),
     )
 
 

@@ -55,6 +55,14 @@ def best_time(job, runs=3):
     return min(times), result
 
 
+def least_time(job):
+    """The least seconds of as many runs as a contender gets."""
+    times = []
+    while wants_another(times):
+        times.append(best_time(job, 1)[0])
+    return min(times)
+
+
 def run(name, contender, array_path):
     """The best time, the peak memory beyond the input, and the result's error and size."""
     from benchmarks.matrix import GROUPS
@@ -76,6 +84,9 @@ def run(name, contender, array_path):
     row = {"seconds": min(times), "memory": memory, "error": error, "size": size}
     if case.floor and contender == OURS:
         row["floor"] = case.floor(x, result)
+    if case.bare and contender == OURS:
+        del result
+        row["bare"] = case.bare(x)
     return row
 
 

@@ -122,6 +122,15 @@ class TestSubspaceClassifier:
             expected = np.linalg.norm(x - x @ basis @ basis.T, axis=1) / np.linalg.norm(x, axis=1)
             np.testing.assert_allclose(residuals[:, digit], expected, atol=1e-7)
 
+    @pytest.mark.parametrize("rank", [None, 2, 6])
+    def test_tiny_classes_that_are_solved_at_once_get_their_own_bases(self, rng, monkeypatch, rank):
+        y = rng.permutation(np.repeat([0, 1, 2, 3], [1, 3, 5, 7]))
+        x = rng.standard_normal((len(y), 20))
+        at_once = ml.SubspaceClassifier(rank, features="pixels").fit(x, y).bases_
+        monkeypatch.setattr("multilinear.recognition.subspace.TINY_SOLVE", 0)
+        apart = ml.SubspaceClassifier(rank, features="pixels").fit(x, y).bases_
+        np.testing.assert_allclose(at_once, apart, atol=1e-8)
+
     def test_hosvd_bases_lie_in_the_modes_subspaces(self):
         digits = load_digits()
         model = ml.SubspaceClassifier(8, image_ranks=(6, 5)).fit(

@@ -36,15 +36,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {printable(message)}. See '{self.prog} --help'.\n")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(only: str | None = None) -> argparse.ArgumentParser:
+    """The parser of every command, or of the `only` one that is wanted."""
     parser = _Parser(
         prog="multilinear",
         description="Reduce, compress and recognise image collections with tensor subspaces.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in COMMANDS.items():
-        run = getattr(module, name)
+    for name in [only] if only in COMMANDS else COMMANDS:
+        run = getattr(module := COMMANDS[name], name)
         command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
         getattr(module, f"{name}_options")(command)
         command.add_argument("--json", action="store_true", help="print one JSON document")
@@ -58,8 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None and sys.getfilesystemencoding() == "ascii":
         # Names, arguments and output all need UTF-8, which Python can only take up as it starts.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    words = sys.argv[1:] if argv is None else argv
-    arguments = build_parser().parse_args(words or ["--help"])
+    words = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    arguments = build_parser(words[0]).parse_args(words)
     from multilinear.cli import process
     from multilinear.engine.progress import progress_bar
     from multilinear.io.atomic import discard_transients
@@ -70,6 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             process.report_bus_errors(arguments)
     bar = progress_bar() if sys.stderr.isatty() else nullcontext()
     try:
+        if argv is None:
+            process.load_library()
         with process.surroundings(arguments), bar, warnings.catch_warnings():
             # Pillow's concern metadata, or a limit that has a message of its own.
             warnings.filterwarnings("ignore", module=r"PIL\.")

@@ -1,7 +1,9 @@
 """What a command sets up around its work: temporary files, a cluster, and a prompt stop."""
 
 import argparse
+import atexit
 import ctypes
+import gc
 import os
 import signal
 import socket
@@ -11,6 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import NoReturn
 
 from multilinear.cli.terminal import printable, warn
@@ -54,6 +57,20 @@ def _connected(address: str) -> Iterator[None]:
             yield
     except (distributed.KilledWorker, distributed.CancelledError) as error:
         raise MultilinearError(f"The cluster at {address} could not finish: {error}") from error
+
+
+def load_library() -> None:
+    """Import what every command needs, and keep the garbage collector away from it.
+
+    Searching those modules for garbage, as they load and again at the end, would take a tenth of
+    a small job.
+    """
+    gc.disable()
+    import_module("multilinear.io.dataset")
+    import_module("multilinear.io.model_file")
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
 
 
 def stop_promptly() -> None:

@@ -454,7 +454,7 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
 
     def predict_proba(self, X: Samples) -> Array:
         """(n_samples, n_classes), under Gaussian classes with one shared covariance."""
-        return self._by_class(X, lambda odds: np.exp(_log_softmax(odds)))
+        return self._by_class(X, _softmax)
 
     def predict_log_proba(self, X: Samples) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
@@ -681,6 +681,15 @@ class GaborTensor(Transformer[GaborModel]):
 
     def _solve(self, data: Dataset, options: Options) -> GaborModel:
         return GaborModel(survey(data.samples).data.shape[1:], **options)
+
+
+def _softmax(odds: Array) -> Array:
+    # With a row for each class, since NumPy is slow to reduce many short rows.
+    shares = odds.T.copy()
+    shares -= shares.max(axis=0)
+    np.exp(shares, out=shares)
+    shares /= shares.sum(axis=0)
+    return shares.T
 
 
 def _log_softmax(odds: Array) -> Array:

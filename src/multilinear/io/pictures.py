@@ -3,7 +3,6 @@
 import os
 import re
 import unicodedata
-import zlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import starmap
@@ -11,7 +10,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from multilinear.engine.arrays import Array
 from multilinear.io.images.decoding import IMAGE_SUFFIXES
@@ -87,13 +85,17 @@ def write_image(
 ) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Pillow has no modes for these. Its 16-bit transparency is one value, which only PNG holds.
-    is_tiff = path.name.lower().endswith(_TIFF)
+    is_tiff, is_png = path.name.lower().endswith(_TIFF), path.name.lower().endswith(".png")
     is_graded = alpha is not None and (is_tiff or bool((alpha % 255).any()))
     is_deep = pixels.itemsize > 1 and (pixels.ndim == 3 or is_graded)
-    if is_deep or pixels.itemsize == 8 or pixels.shape[2:] not in ((), (3,)):
-        values = pixels if alpha is None else np.dstack([pixels, alpha * np.uint16(257)])
+    is_beyond_pillow = is_deep or pixels.itemsize == 8 or pixels.shape[2:] not in ((), (3,))
+    if is_beyond_pillow or (is_png and (alpha is None or pixels.itemsize == 1)):
+        step = np.uint8(1) if pixels.itemsize == 1 else np.uint16(257)
+        values = pixels if alpha is None else np.dstack([pixels, alpha * step])
         write = _write_tiff if is_tiff else _write_png
         return write(path, np.ascontiguousarray(values), alpha is not None, profile)
+    from PIL import Image
+
     # Pillow sees no suffix in a name such as "..png".
     kind = Image.registered_extensions()[path.suffix.lower()]
     options: dict[str, Any] = {"icc_profile": profile} if profile else {}
@@ -124,14 +126,9 @@ def _write_tiff(path: Path, values: Array, has_alpha: bool, profile: bytes | Non
 
 
 def _write_png(path: Path, values: Array, _: bool, profile: bytes | None) -> None:
-    import imagecodecs
+    from multilinear.io.images.png import png_of
 
-    content, chunk = bytes(imagecodecs.png_encode(values, level=1)), b""
-    if profile:
-        body = b"iCCP" + b"ICC Profile\0\0" + zlib.compress(profile)
-        chunk = (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
-    # The profile goes after the 33 bytes of the signature and the header.
-    path.write_bytes(content[:33] + chunk + content[33:])
+    path.write_bytes(png_of(values, profile))
 
 
 def _keyed(pixels: Array, clear: Array) -> tuple[Array, int]:

@@ -1,11 +1,15 @@
 """The rows of a CSV file, as spreadsheets and programs save it."""
 
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+
+import numpy as np
 
 from multilinear.errors import MultilinearError
 from multilinear.io.foreign import HEAD_BYTES, why_foreign
@@ -15,6 +19,8 @@ Row = tuple[int, list[str]]
 
 #: The separator is chosen by this many lines.
 FIRST_LINES = 50
+#: Later lines come in runs of about this many characters, whose work then stays in cache.
+RUN_LENGTH = 1 << 18
 #: The headings of a column of labels, the surest first.
 _LABEL_HEADINGS = (
     "labels?",
@@ -24,8 +30,33 @@ _LABEL_HEADINGS = (
 _NO_VALUE = re.compile(r"|nan|NaN|-?inf|[Nn]/[Aa]|#N/A|#NAME\?|#[A-Z/0]+!")
 
 
+@dataclass(frozen=True)
+class Run:
+    """Whole lines with no quotes, so that each is a row and each separator ends a cell."""
+
+    #: In UTF-8. Every line ends in a line feed alone.
+    content: bytes
+    separator: str
+    #: The numbers of its lines in the file.
+    lines: range
+    path: Path
+
+    def rows(self) -> Iterator[Row]:
+        lines = io.StringIO(self.content.decode())
+        return _rows(lines, self.separator, self.lines.start - 1, self.path)
+
+
 def table_rows(path: Path) -> Iterator[Row]:
     """Those that are not empty. Spaces around a cell are kept only after it."""
+    return as_rows(table_parts(path))
+
+
+def as_rows(parts: Iterable[Row | Run]) -> Iterator[Row]:
+    return chain.from_iterable(part.rows() if isinstance(part, Run) else [part] for part in parts)
+
+
+def table_parts(path: Path) -> Iterator[Row | Run]:
+    """The first `FIRST_LINES` rows, then runs, and rows again from any quote onward."""
     with path.open("rb") as start:
         if cause := why_foreign(start.read(HEAD_BYTES)):
             raise MultilinearError(f"Cannot read {path} as CSV: {cause}.")
@@ -34,17 +65,34 @@ def table_rows(path: Path) -> Iterator[Row]:
             head = list(islice(file, FIRST_LINES))
             if head and re.fullmatch(r"sep=.\s*", head[0]):
                 head[0] = "\n"
-            rows = csv.reader(chain(head, file), delimiter=_separator(head), skipinitialspace=True)
-            for cells in rows:
-                if "\0" in (text := "".join(cells)):
-                    raise MultilinearError(
-                        f"Line {rows.line_num} of {path} holds a NUL, as UTF-16 text does. Save it "
-                        "as CSV in UTF-8."
-                    )
-                if text and not text.isspace():
-                    yield rows.line_num, cells
+            separator, done = _separator(head), 0
+            for row in islice(_rows(chain(head, file), separator, 0, path), FIRST_LINES):
+                yield row
+                done = row[0]
+            while (text := file.read(RUN_LENGTH) + file.readline()) and '"' not in text:
+                if "\r" in text:
+                    text = text.replace("\r\n", "\n").replace("\r", "\n")
+                content = (text if text.endswith("\n") else f"{text}\n").encode()
+                count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+                yield Run(content, separator, range(done + 1, done + 1 + count), path)
+                done += count
+            yield from _rows(chain(io.StringIO(text, newline=""), file), separator, done, path)
     except UnicodeError as error:
         raise MultilinearError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
+
+
+def _rows(lines: Iterable[str], separator: str, lines_above: int, path: Path) -> Iterator[Row]:
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in rows:
+            line = lines_above + rows.line_num
+            if "\0" in (text := "".join(cells)):
+                raise MultilinearError(
+                    f"Line {line} of {path} holds a NUL, as UTF-16 text does. Save it as CSV in "
+                    "UTF-8."
+                )
+            if text and not text.isspace():
+                yield line, cells
     except csv.Error as error:
         raise MultilinearError(f"Cannot read {path} as CSV: {error}.") from error
 

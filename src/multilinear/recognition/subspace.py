@@ -10,7 +10,7 @@ import numpy as np
 
 from multilinear.engine import eigen
 from multilinear.engine.arrays import HOST, Array
-from multilinear.engine.blocks import WORK_BYTES
+from multilinear.engine.blocks import CACHE_ELEMENTS, WORK_BYTES
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.ranks import RankRequest
 from multilinear.engine.sources.source import Source
@@ -24,6 +24,8 @@ from multilinear.recognition.prepare import in_batches
 from multilinear.subspaces.csa import fit_csa
 
 LARGEST_RANK, FOLDS = 60, 5
+#: Up to so many multiplications, planning a class's solve would take longer than LAPACK's SVD.
+TINY_SOLVE = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,11 @@ def _fit(data: Data, groups: Array, rank: int, image_ranks: RankRequest | None) 
     """Samples whose group is negative are left out."""
     bases = np.zeros((prod(data.shape[1:]), groups.max() + 1, rank), data.dtype)
 
+    most = int(np.bincount(groups[groups >= 0]).max())
+    is_tiny = most**2 * len(bases) <= TINY_SOLVE and most * bases[..., 0].size <= CACHE_ELEMENTS
+    if is_tiny and image_ranks is None and data.source.memory >= CACHE_ELEMENTS * WORK_BYTES:
+        return _fit_at_once(data.source, groups, bases)
+
     def fit_class(index: int) -> None:
         own = Data(data.source.subset(np.flatnonzero(groups == index)), data.dtype)
         basis = _basis(own, rank, image_ranks)
@@ -68,6 +75,19 @@ def _fit(data: Data, groups: Array, rank: int, image_ranks: RankRequest | None) 
     # A class that is large has threads of its own, and needs the whole budget.
     is_small = prod(data.shape) * WORK_BYTES <= data.source.memory
     run_all(fit_class, range(bases.shape[1]), max_workers=None if is_small else 1)
+    return SubspaceMatcher(bases)
+
+
+def _fit_at_once(source: Source, groups: Array, bases: Array) -> SubspaceMatcher:
+    """Fill `bases` from one stack of the classes, whose sizes are evened out with zeros."""
+    (width, count, rank), kept = bases.shape, np.flatnonzero(groups >= 0)
+    positions = positions_in_class(groups[kept])
+    stack = np.zeros((count, positions.max() + 1, width))
+    stack[groups[kept], positions] = source.subset(kept).to_array().reshape(len(kept), -1)
+    vectors, values, _ = np.linalg.svd(stack.mT, full_matrices=False)
+    found = (vectors * (values > 1e-6 * values[:, :1])[:, None])[..., :rank].swapaxes(0, 1)
+    bases[..., : found.shape[2]] = found
+    eigen.fix_signs(bases.reshape(width, -1))
     return SubspaceMatcher(bases)
 
 

@@ -209,7 +209,8 @@ class ModewiseModel(Reducer):
     @property
     def ranks(self) -> Shape:
         """The shape of a reduced sample."""
-        return kernels.projected_shape((1, *self.sample_shape), self.by_axis)[1:]
+        modes = zip(self.factors, self.sample_shape, strict=True)
+        return tuple([length if factor is None else factor.shape[1] for factor, length in modes])
 
     @property
     def core_size(self) -> int:

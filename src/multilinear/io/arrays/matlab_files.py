@@ -1,13 +1,18 @@
 """MATLAB files: versions 4 to 7, which SciPy reads, and 7.3, which is HDF5."""
 
+import io
+import os
+import struct
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import imagecodecs
 import numpy as np
 
 from multilinear.engine.arrays import Array, Shape
@@ -20,30 +25,62 @@ from multilinear.io.arrays.entries import Entry, Kind, kind_of
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "sparse": "f8"}
 _DTYPES |= {f"{u}int{bits}": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 
+#: Version 5's header, and how it ends on a little-endian machine. Its variables follow.
+_HEADER_BYTES, _VERSION_5 = 128, b"\x00\x01IM"
+#: Each starts with its kind and its length.
+_TAG, _MATRIX, _COMPRESSED = struct.Struct("<II"), 14, 15
+
 
 def matlab_entries(path: Path, memory: int) -> list[Entry]:
     from scipy.io import matlab
 
-    if matlab.matfile_version(str(path), appendmat=False)[0] == 2:
+    file = _unpacked(path, memory // 16) or str(path)
+    if isinstance(file, str) and matlab.matfile_version(file, appendmat=False)[0] == 2:
         return list(_hdf5_variables(path))
     entries: list[Entry] = []
-    for name, shape, kind in _listed(path):
-        load = partial(_variable, path, name, shape, kind)
+    for name, shape, kind in _listed(file):
+        load = partial(_variable, file, path, name, shape, kind)
         if kind == "struct":
-            entries += _fields(name, load(), partial(_in_own_classes, path, name))
+            entries += _fields(name, load(), partial(_in_own_classes, file, name))
         else:
             entries.append(Entry(name, shape, _kind(kind), load))
     return entries
 
 
-def _listed(path: Path) -> list[tuple[str, Shape, str]]:
+def _unpacked(path: Path, room: int) -> IO[bytes] | None:
+    """The file uncompressed, if that fits in `room` bytes.
+
+    SciPy's zlib is slower than libdeflate, and unpacks the start of each variable twice.
+    """
+    with path.open("rb") as file:
+        parts = [file.read(_HEADER_BYTES)]
+        if not parts[0].endswith(_VERSION_5) or os.fstat(file.fileno()).st_size > room:
+            return None
+        try:
+            while tag := file.read(_TAG.size):
+                kind, length = _TAG.unpack(tag)
+                if kind != _COMPRESSED or length > room:
+                    return None
+                packed = file.read(length)
+                kind, length = _TAG.unpack(zlib.decompressobj().decompress(packed, _TAG.size))
+                if kind != _MATRIX or (room := room - _TAG.size - length) < 0:
+                    return None
+                parts.append(imagecodecs.deflate_decode(packed, out=_TAG.size + length))
+                if len(parts[-1]) != _TAG.size + length:
+                    return None
+        except (struct.error, zlib.error, imagecodecs.DeflateError):
+            return None  # SciPy names the damage, or bears it.
+    return io.BytesIO(b"".join(parts))
+
+
+def _listed(file: str | IO[bytes]) -> list[tuple[str, Shape, str]]:
     from scipy.io import matlab
 
     try:
-        found = matlab.whosmat(str(path), appendmat=False)
+        found = matlab.whosmat(file, appendmat=False)
     except TypeError:  # It fails on an object, such as a string or a table.
-        with path.open("rb") as file:
-            parts = matlab.varmats_from_mat(file)
+        with open(file, "rb") if isinstance(file, str) else nullcontext(file) as stream:
+            parts = matlab.varmats_from_mat(stream)
         found = []
         for _, part in parts:
             with suppress(TypeError):
@@ -56,13 +93,15 @@ def _kind(matlab_class: str) -> Kind:
     return "numbers" if matlab_class in _DTYPES else "text" if is_text else "other"
 
 
-def _variable(path: Path, name: str, shape: Shape, matlab_class: str) -> Array:
+def _variable(
+    file: str | IO[bytes], path: Path, name: str, shape: Shape, matlab_class: str
+) -> Array:
     from scipy.io import loadmat
 
     size = prod(shape) * np.dtype(_DTYPES.get(matlab_class, "f8")).itemsize
     require_memory(size, f"{name} in {path}", "Save it with -v7.3, which is read in parts.")
     # Not `mat_dtype`, which silently drops the imaginary part.
-    value = loadmat(str(path), appendmat=False, variable_names=[name], spmatrix=False)[name]
+    value = loadmat(file, appendmat=False, variable_names=[name], spmatrix=False)[name]
     array = _dense(value)
     if array.dtype.kind == "c":
         raise MultilinearError(f"{name} in {path} is complex, and only real numbers are read.")
@@ -88,13 +127,13 @@ def _plain(array: Array) -> Array:
     return np.array(cells).reshape(array.shape)
 
 
-def _in_own_classes(path: Path, name: str) -> Array:
+def _in_own_classes(file: str | IO[bytes], name: str) -> Array:
     """A struct whose numbers have their MATLAB classes, but no imaginary parts."""
     from scipy.io import loadmat
 
     with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
         found = loadmat(
-            str(path), appendmat=False, variable_names=[name], mat_dtype=True, spmatrix=False
+            file, appendmat=False, variable_names=[name], mat_dtype=True, spmatrix=False
         )
     return np.asarray(found[name])
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, zip_longest
 from math import isqrt, prod
 from pathlib import Path
 
@@ -14,9 +14,18 @@ import numpy as np
 from multilinear.engine.arrays import Array, Shape
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.entries import Entry
-from multilinear.io.arrays.table_numbers import MISSING, is_number, numbers_of
+from multilinear.io.arrays.table_numbers import MISSING, count_numbers, is_number, numbers_of
+from multilinear.io.arrays.table_runs import Columns
 from multilinear.io.labels import from_text
-from multilinear.io.tables import FIRST_LINES, Row, is_blank, label_columns, table_rows
+from multilinear.io.tables import (
+    FIRST_LINES,
+    Row,
+    Run,
+    as_rows,
+    is_blank,
+    label_columns,
+    table_parts,
+)
 
 #: Fewer numbers than this in a row are taken for no picture.
 FEWEST_PIXELS = 16
@@ -26,26 +35,13 @@ _PIXEL = re.compile(r"(?:pixels?|pix|px)[-_ .]?#(?:[-_]#)*|#x#")
 
 def table_entries(path: Path, memory: int) -> list[Entry]:
     """The numbers as "data", and each other column as a vector."""
-    rows = _with_pixels_apart(table_rows(path))
-    head = list(islice(rows, FIRST_LINES))
+    parts = _with_pixels_apart(table_parts(path))
+    head = list(as_rows(islice(parts, FIRST_LINES)))
     headings, head = _split_heading(head, path)
     pixels, others = _columns(headings, [cells for _, cells in head])
     if not pixels:
         raise MultilinearError(f"{path} has no column of numbers beside its labels and names.")
-    vectors: dict[int, list[str]] = {column: [] for column in others}
-    width = max(*pixels, *others, 0) + 1
-
-    def checked() -> Iterator[Row]:
-        for line, cells in chain(head, rows):
-            if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-                raise MultilinearError(
-                    f"Line {line} of {path} has {len(cells)} columns, not {width}."
-                )
-            for column, values in vectors.items():
-                values.append(cells[column].strip())
-            yield line, cells
-
-    data = numbers_of(checked(), pixels, path, memory)
+    data, texts = numbers_of(chain(head, parts), Columns(pixels, others), path, memory)
     names = {c: (headings[c] if headings else "") or f"column{c + 1}" for c in others}
     # Without headings, the only column of text is the labels.
     labels = label_columns(headings) if headings else others * (len(others) == 1)
@@ -53,7 +49,7 @@ def table_entries(path: Path, memory: int) -> list[Entry]:
     table = Entry("data", data.shape, "numbers", lambda: data, marks_holes=True)
     layout = f"{len(pixels)} columns of numbers{left_out}"
     entries = [replace(table, has_metadata=bool(headings), layout=layout)]
-    for column, values in vectors.items():
+    for column, values in zip(others, texts, strict=True):
         load = partial(_vector, values, f"the column {names[column]} of {path}")
         vector = Entry(names[column], (len(values),), "text", load, is_auxiliary=True)
         entries.append(replace(vector, is_labels=column in labels))
@@ -116,9 +112,9 @@ def _plain_integer(text: str) -> str:
     return "".join(str(int(digit)) for digit in whole[1]) if whole else text
 
 
-def _with_pixels_apart(rows: Iterator[Row]) -> Iterator[Row]:
+def _with_pixels_apart(parts: Iterator[Row | Run]) -> Iterator[Row | Run]:
     """Some tables hold a whole picture in one cell, with spaces between its values."""
-    head = list(islice(rows, 2))
+    head = list(as_rows(islice(parts, 2)))
     cells = head[-1][1] if head else []
     packed = [
         c
@@ -126,10 +122,10 @@ def _with_pixels_apart(rows: Iterator[Row]) -> Iterator[Row]:
         if len(words := text.split()) >= FEWEST_PIXELS and all(map(is_number, words))
     ]
     if len(packed) != 1:
-        yield from chain(head, rows)
+        yield from chain(head, parts)
         return
     column, count = packed[0], len(cells[packed[0]].split())
-    for line, cells in chain(head, rows):
+    for line, cells in chain(head, as_rows(parts)):
         values = "".join(cells[column : column + 1]).split()
         if line == head[0][0] and len(values) == 1:
             values = [f"pixel{index}" for index in range(count)]
@@ -138,7 +134,7 @@ def _with_pixels_apart(rows: Iterator[Row]) -> Iterator[Row]:
 
 def _split_heading(head: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     """The headings, if any, and the rows of data. Titles and units above those are passed over."""
-    counts = [sum(map(is_number, cells)) for _, cells in head]
+    counts = [count_numbers(cells) for _, cells in head]
     usual = sorted(counts)[len(counts) * 2 // 3] if counts else 0
     if not usual:
         raise MultilinearError(f"{path} has no rows of numbers. Labels go with `labels`.")
@@ -167,7 +163,7 @@ def _split_heading(head: list[Row], path: Path) -> tuple[list[str], list[Row]]:
 
 def _is_data_with_holes(cells: list[str]) -> bool:
     filled = [text for text in cells if text.strip().lower() not in MISSING]
-    return 2 * sum(map(is_number, filled)) > len(filled)
+    return 2 * count_numbers(filled) > len(filled)
 
 
 def _counts_columns(cells: list[str]) -> bool:
@@ -182,10 +178,8 @@ def _columns(headings: list[str], rows: list[list[str]]) -> tuple[list[int], lis
     """Those of the samples' values, in order, and the others that hold anything."""
     width = max(len(headings), Counter(map(len, rows)).most_common(1)[0][0])
     names = [*map(str.lower, headings), *[""] * (width - len(headings))]
-    cells = [
-        [text for row in rows for text in map(str.strip, row[c : c + 1]) if text]
-        for c in range(width)
-    ]
+    by_column = islice(zip_longest(*rows, [""] * width, fillvalue=""), width)
+    cells = [list(filter(None, map(str.strip, column))) for column in by_column]
     # A separator at the end of each row makes a column of nothing.
     used = list(range(width))
     while used and not (cells[used[-1]] or names[used[-1]]):

@@ -3,17 +3,19 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from multilinear.engine.arrays import Array
 from multilinear.engine.memory import allocate, release_pages
+from multilinear.engine.threads import run_map
 from multilinear.errors import MultilinearError
-from multilinear.io.tables import Row
+from multilinear.io.arrays.table_runs import Batch, Columns, narrowest, plain_numbers, quick_batch
+from multilinear.io.tables import RUN_LENGTH, Row, Run
 
 CELLS_AT_ONCE = 50_000
 MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
@@ -21,10 +23,37 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def numbers_of(rows: Iterator[Row], columns: list[int], path: Path, memory: int) -> Array:
-    """Those columns, as 8- or 16-bit pixels where they fit, and with NaN for empty cells."""
-    with tempfile.TemporaryFile() as spool:
-        return _gathered(spool, *_parsed(rows, columns, spool, path), len(columns), memory)
+def numbers_of(
+    parts: Iterator[Row | Run], columns: Columns, path: Path, memory: int
+) -> tuple[Array, list[list[str]]]:
+    """The pixels, in 8 or 16 bits where they fit and with NaN for empty cells; and the others."""
+    texts: list[list[str]] = [[] for _ in columns.others]
+    #: The first line with a decimal comma, and with a doubtful comma.
+    marks: dict[str, int] = {}
+    counts, dtypes, has_point = [], [], False
+    with tempfile.SpooledTemporaryFile(memory // 16) as spool:
+        for batch in _batches(parts, columns, marks, path, memory):
+            spool.write(batch.values.data)
+            counts.append(len(batch.values))
+            dtypes.append(batch.values.dtype)
+            has_point |= batch.has_point
+            for column, cells in zip(texts, batch.texts, strict=True):
+                column.extend(cells)
+        if (comma := marks.get("comma") or marks.get("doubt")) and (
+            has_point or "comma" not in marks
+        ):
+            raise MultilinearError(
+                f"A comma in a number on line {comma} of {path} may mark decimals or thousands. "
+                "Save the table without separators of thousands, and with decimal points."
+            )
+        shape, start = (sum(counts), len(columns.pixels)), 0
+        data = allocate(shape, np.result_type(*set(dtypes)), memory // 4)
+        spool.seek(0)
+        for count, dtype in zip(counts, dtypes, strict=True):
+            part, start = data[start : start + count], start + count
+            part[...] = np.ndarray(part.shape, dtype, spool.read(part.size * dtype.itemsize))
+            release_pages(part)
+    return data, texts
 
 
 def is_number(text: str) -> bool:
@@ -35,49 +64,43 @@ def is_number(text: str) -> bool:
     return True
 
 
-def _parsed(
-    rows: Iterator[Row], columns: list[int], spool: IO[bytes], path: Path
-) -> tuple[int, Any]:
-    """Write the numbers to `spool`. Returns the count of rows, and the dtype that holds them."""
-    pick, count, largest = itemgetter(*columns, columns[0]), 0, 0.0
-    #: The first line with a decimal point, with a decimal comma, and with a doubtful comma.
-    marks: dict[str, int] = {}
-    while batch := list(islice(rows, 1 + CELLS_AT_ONCE // len(columns))):
-        texts = ["\t".join(pick(cells)[:-1]) for _, cells in batch]
-        values = _plain_numbers(texts)
-        if values.shape != (len(batch), len(columns)):
-            values = np.array(
-                [
-                    [_number(cells[c], line, c, marks, path) for c in columns]
-                    for line, cells in batch
-                ]
-            )
-        if (values != np.rint(values)).any() or values.min() < 0:
-            largest = np.inf
-        if points := [line for (line, _), text in zip(batch, texts, strict=True) if "." in text]:
-            marks.setdefault("point", points[0])
-        spool.write(values.data)
-        count, largest = count + len(batch), max(largest, values.max())
-    if (comma := marks.get("comma") or marks.get("doubt")) and (
-        "point" in marks or "comma" not in marks
-    ):
-        raise MultilinearError(
-            f"A comma in a number on line {comma} of {path} may mark decimals or thousands. Save "
-            "the table without separators of thousands, and with decimal points."
+def count_numbers(cells: list[str]) -> int:
+    return len(cells) if all(map(str.isdecimal, cells)) else sum(map(is_number, cells))
+
+
+def _batches(
+    parts: Iterator[Row | Run], columns: Columns, marks: dict[str, int], path: Path, memory: int
+) -> Iterator[Batch]:
+    def of_rows(rows: Iterator[Row]) -> Iterator[Batch]:
+        while some := list(islice(rows, 1 + CELLS_AT_ONCE // len(columns.pixels))):
+            yield _of_rows(some, columns, marks, path)
+
+    def of_runs(runs: Iterator[Run]) -> Iterator[Batch]:
+        while some := list(islice(runs, 1 + min(15, memory // (64 * RUN_LENGTH)))):
+            batches = run_map(lambda run: quick_batch(run, columns), some)
+            for run, batch in zip(some, batches, strict=True):
+                yield from [batch] if batch else of_rows(run.rows())
+
+    alike: Iterator[Any]
+    for kind, alike in groupby(parts, type):
+        yield from (of_runs if kind is Run else of_rows)(alike)
+
+
+def _of_rows(rows: list[Row], columns: Columns, marks: dict[str, int], path: Path) -> Batch:
+    pixels, width = columns.pixels, columns.width
+    for line, cells in rows:
+        if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+            raise MultilinearError(f"Line {line} of {path} has {len(cells)} columns, not {width}.")
+    pick = itemgetter(*pixels, pixels[0])
+    lines = ["\t".join(pick(cells)[:-1]) for _, cells in rows]
+    holds = "".join(lines).__contains__
+    values = plain_numbers(lines, "\t", None, holds)
+    if values is None or values.shape != (len(rows), len(pixels)):
+        values = np.array(
+            [[_number(cells[c], line, c, marks, path) for c in pixels] for line, cells in rows]
         )
-    return count, np.uint8 if largest < 256 else np.uint16 if largest < 65536 else float
-
-
-def _plain_numbers(lines: list[str]) -> Array:
-    """The quick way, for cells with tabs between them. It gives nothing unless all are plain."""
-    if not all(lines):
-        return np.empty(0)
-    # Whole numbers are parsed several times as fast.
-    dtype = float if any(mark in line for line in lines for mark in ".eEnN") else np.int64
-    try:
-        return np.loadtxt(lines, dtype, None, "\t", ndmin=2).astype(float)
-    except ValueError:
-        return np.empty(0)
+    texts = [[cells[column].strip() for _, cells in rows] for column in columns.others]
+    return Batch(narrowest(values), texts, holds("."))
 
 
 def _number(cell: str, line: int, column: int, marks: dict[str, int], path: Path) -> float:
@@ -94,13 +117,3 @@ def _number(cell: str, line: int, column: int, marks: dict[str, int], path: Path
             f"Line {line} of {path} has {cell!r} in column {column + 1}, where a plain number "
             "belongs."
         ) from None
-
-
-def _gathered(spool: IO[bytes], count: int, dtype: Any, width: int, memory: int) -> Array:
-    data, step = allocate((count, width), np.dtype(dtype), memory // 4), 1 + CELLS_AT_ONCE // width
-    spool.seek(0)
-    for start in range(0, count, step):
-        part = data[start : start + step]
-        part[...] = np.frombuffer(spool.read(8 * part.size)).reshape(part.shape)
-        release_pages(part)
-    return data

@@ -1,6 +1,5 @@
 """Turn one listed image into pixels, whatever it comes from: a file, a zip, a page or a frame."""
 
-import io
 import os
 import re
 import threading
@@ -9,8 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
-from PIL import Image, ImageFile, UnidentifiedImageError
-
+from multilinear.engine.arrays import Array
 from multilinear.engine.memory import amount
 from multilinear.errors import (
     MissingExtraError,
@@ -18,9 +16,9 @@ from multilinear.errors import (
     UnsupportedImageError,
 )
 from multilinear.io.foreign import HEAD_BYTES, RAW, why_foreign
-from multilinear.io.images import netpbm, pillow_files
-from multilinear.io.images.faithful import NO_EXTRAS, Extras
-from multilinear.io.images.form import MOST_PIXELS, TOO_MANY_PIXELS, Depth, wider
+from multilinear.io.images import netpbm
+from multilinear.io.images.extras import NO_EXTRAS, Extras
+from multilinear.io.images.form import Depth, wider
 from multilinear.io.images.image_file import ImageFile as Listed
 from multilinear.io.images.wanted import Decoded as Decoded
 from multilinear.io.images.wanted import Wanted as Wanted
@@ -33,7 +31,14 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 def _read_netpbm(content: bytes, wanted: Wanted) -> Decoded:
     extras = Extras(dropped=netpbm.dropped_from_header(content)) if wanted.extras else NO_EXTRAS
-    return wanted.from_array(netpbm.read_pixels(content), extras)
+    image = wanted.from_array(netpbm.read_pixels(content), extras)
+    if image.pixels.base is content and content.endswith(image.pixels.data):
+        image.raw_header = content[: -image.pixels.nbytes]
+    return image
+
+
+# Pillow takes longer to load than a small folder of plain files takes to read.
+_read_with_pillow = deferred("io.images.pillow_files.read_with_pillow")
 
 
 def _refuse_raw(*_: object) -> NoReturn:
@@ -63,7 +68,7 @@ CAMERA_RAW = Format(
 TIFF = Format(_starting(rb"II[*+]\0|MM\0[*+]"), ".tif .tiff", deferred("io.images.tiff.read_tiff"))
 #: The first whose signature matches reads a file.
 FORMATS = (
-    Format(_starting(rb"\x89PNG"), ".png", pillow_files.read_png, True),
+    Format(_starting(rb"\x89PNG"), ".png", deferred("io.images.png.read_png"), True),
     Format(
         _starting(rb"\xff\xd8\xff"),
         ".jpg .jpeg .jpe .jfif",
@@ -79,7 +84,7 @@ FORMATS = (
             rb"|P[1-4]\s+(?:#|\d+\s+\d)"
         ),
         ".gif .bmp .webp .avif .jp2 .pbm",
-        pillow_files.read_with_pillow,
+        _read_with_pillow,
         True,
     ),
     Format(
@@ -99,7 +104,7 @@ VIDEO_SUFFIXES = (
     *(".mts", ".m2ts", ".3gp", ".y4m"),
 )
 #: Pillow knows a few more kinds of header than the signatures do.
-_UNLISTED = Format(_starting(b""), "", pillow_files.read_with_pillow, True)
+_UNLISTED = Format(_starting(b""), "", _read_with_pillow, True)
 
 
 def format_of(head: bytes) -> Format:
@@ -108,11 +113,11 @@ def format_of(head: bytes) -> Format:
             return kind
     if not head:
         raise UnreadableImageError("it is empty")
-    try:
-        Image.open(io.BytesIO(head), formats=pillow_files.PLUGINS)
-    except UnidentifiedImageError:
+    from multilinear.io.images.pillow_files import knows
+
+    if not knows(head):
         cause = why_foreign(head) or "its content is in no format that is supported"
-        raise UnsupportedImageError(cause) from None
+        raise UnsupportedImageError(cause)
     return _UNLISTED
 
 
@@ -132,11 +137,9 @@ class ImageReader:
         self._open_files, self._turn = ExitStack(), threading.Lock()
 
     def __enter__(self) -> "ImageReader":
-        _PillowSettings.hold(1)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _PillowSettings.hold(-1)
         self._open_files.close()
         self._containers.clear()
 
@@ -153,6 +156,17 @@ class ImageReader:
                 return image
         except Exception as error:  # Decoders raise many kinds on damaged files.
             raise _named(error, file.place) from error
+
+    def read_raw(self, file: Listed, header: bytes, pixels: Array) -> bool:
+        """Read straight into `pixels`, and tell whether the file is just `header` and those."""
+        if file.member is not None or file.page is not None:
+            return False
+        try:
+            with open(file.path, "rb", buffering=0) as raw:
+                is_alike = raw.read(len(header)) == header
+                return is_alike and raw.readinto(pixels.data) == pixels.nbytes and not raw.read(1)
+        except OSError:
+            return False  # `read` names the cause.
 
     def pages(self, path: str) -> tuple[list[int | None], str | None]:
         """A timestamp, or None, for each picture of a video or a TIFF; and any layout to state."""
@@ -178,6 +192,8 @@ class ImageReader:
 
     def _glance(self, file: Listed) -> tuple[bool, Depth] | None:
         """The colour and the depth, where the header tells them."""
+        from multilinear.io.images import pillow_files
+
         try:
             if file.page is not None:
                 return None if is_video(file.path) else self._paged(file.path).glance(file.page)
@@ -230,33 +246,13 @@ class ImageReader:
         return self._containers[path]
 
 
-class _PillowSettings:
-    """Two of Pillow's settings are global. They have our values while any reader is open."""
-
-    lock, readers = threading.Lock(), 0
-    theirs: tuple[int | None, bool] = (None, False)
-
-    @classmethod
-    def hold(cls, change: int) -> None:
-        with cls.lock:
-            if cls.readers == 0:
-                cls.theirs = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-            cls.readers += change
-            settings = (MOST_PIXELS, False) if cls.readers else cls.theirs
-            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
-
-
 def _named(error: Exception, place: str) -> Exception:
     """The error to raise for what went wrong with the image at `place`."""
     if isinstance(error, MemoryError):
         return MemoryError(*error.args)
     cause = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
     is_valid = isinstance(error, UnsupportedImageError | MissingExtraError | PermissionError)
-    if isinstance(error, UnidentifiedImageError):
-        cause = "its header is damaged, or of a kind that is not supported"
-    elif isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
-        cause, is_valid = TOO_MANY_PIXELS, True
-    elif isinstance(error, NotImplementedError) or "nsupported" in cause:
+    if isinstance(error, NotImplementedError) or "nsupported" in cause:
         cause, is_valid = f"it uses a feature that is not supported ({cause})", True
     elif not (is_valid or isinstance(error, UnreadableImageError | OSError)):
         cause = f"it is truncated or damaged ({cause or type(error).__name__})"

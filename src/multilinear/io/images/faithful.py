@@ -1,13 +1,12 @@
-"""What Pillow's modes look like to a viewer, and what a file has beside its pixels."""
+"""What Pillow's modes look like to a viewer, and what its pixels do not keep of a file."""
 
 import io
-from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
 from multilinear.engine.arrays import Array
-from multilinear.io.images.form import Form
+from multilinear.io.images.extras import profile_space
 
 #: Pillow's keys that are kept, or that only say how the pixels were stored.
 _NO_LOSS = {"transparency", "icc_profile", "compression", "interlace", "progressive", "progression"}
@@ -18,32 +17,6 @@ _KINDS = {"exif": "EXIF", "Raw profile type exif": "EXIF", "xmp": "XMP", "XML:co
 _KINDS |= dict.fromkeys(("dpi", "resolution", "aspect"), "resolution")
 _KINDS |= dict.fromkeys(("gamma", "chromaticity", "srgb"), "gamma and primaries")
 _MODES = {"P": "palette", "PA": "palette", "CMYK": "CMYK inks"}
-
-
-@dataclass(frozen=True, slots=True)
-class Extras:
-    #: 8-bit opacity; None for an opaque image.
-    alpha: Array | None = None
-    profile: bytes | None = None
-    #: The kinds of thing that the file has, and the decoded image lacks.
-    dropped: frozenset[str] = frozenset()
-
-    def in_form(self, native: Form, form: Form) -> "Extras":
-        """What remains once an image is brought from its `native` form to `form`."""
-        # A profile describes one colour space, and would misdescribe pixels in another.
-        space = None if form.bands else ("GRAY", "RGB")[form.colour]
-        fits = not self.profile or _profile_space(self.profile) == space
-        lost = {
-            "original size": native.shape[:2] != form.shape[:2],
-            "colour": native.colour > form.colour,
-            "bit depth": native.depth != form.depth,
-            "colour profile": not fits,
-        }
-        dropped = self.dropped | {kind for kind, is_lost in lost.items() if is_lost}
-        return replace(self, profile=self.profile if fits else None, dropped=dropped)
-
-
-NO_EXTRAS = Extras()
 
 
 def in_plain_mode(image: Image.Image) -> Image.Image:
@@ -78,7 +51,7 @@ def colours_and_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | No
     elif image.has_transparency_data:
         alpha = image.convert("RGBA").getchannel("A")
     # Even a palette of greys needs three channels to carry a colour profile.
-    grey = not has_colour(image) and not (image.mode[0] == "P" and _profile_space(profile) == "RGB")
+    grey = not has_colour(image) and not (image.mode[0] == "P" and profile_space(profile) == "RGB")
     if image.has_transparency_data or image.mode == "P":
         plain = image.convert("RGBA").convert("L" if grey else "RGB")
     else:
@@ -94,10 +67,6 @@ def dropped_from(image: Image.Image) -> frozenset[str]:
     if image.mode in _MODES:
         kinds.add(_MODES[image.mode])
     return frozenset(kinds)
-
-
-def _profile_space(profile: bytes | None) -> str:
-    return (profile or b"")[16:20].decode("latin-1").strip()
 
 
 def _sixteen_bits(image: Image.Image) -> Array:

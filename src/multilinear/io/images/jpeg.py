@@ -11,9 +11,8 @@ import simplejpeg
 
 from multilinear.engine.arrays import Array
 from multilinear.errors import UnreadableImageError, UnsupportedImageError
-from multilinear.io.images.faithful import NO_EXTRAS
+from multilinear.io.images.extras import NO_EXTRAS
 from multilinear.io.images.form import form_of, require_few_pixels, to_depth
-from multilinear.io.images.pillow_files import extras_of, opened, orientation_of, read_with_pillow
 from multilinear.io.images.wanted import Decoded, Wanted, upright
 
 #: A JPEG is decoded at a reduced size only if Lanczos then shrinks it this many times more.
@@ -36,6 +35,8 @@ def read_jpeg(content: bytes, wanted: Wanted) -> Decoded:
             raise UnreadableImageError(f"it is damaged ({error})") from error
         if "precision" in str(error):
             raise UnsupportedImageError("JPEG of more than 8 bits is not supported") from error
+    from multilinear.io.images.pillow_files import read_with_pillow
+
     # Pillow takes inks and rare kinds of sampling, bears harmless quirks, and names other damage.
     return read_with_pillow(content, wanted)
 
@@ -47,6 +48,8 @@ def _read(content: bytes, wanted: Wanted) -> Decoded:
     require_few_pixels(width, height)
     orientation, extras, has_colour = None, NO_EXTRAS, space != "Gray"
     if wanted.extras or _has_metadata(content):
+        from multilinear.io.images.pillow_files import extras_of, opened, orientation_of
+
         header = opened(io.BytesIO(content))
         orientation, extras = orientation_of(header), extras_of(header, content, wanted)
     is_turned = orientation in (5, 6, 7, 8)

@@ -7,7 +7,7 @@ import imagecodecs
 import numpy as np
 
 from multilinear.errors import UnsupportedImageError, import_extra
-from multilinear.io.images.faithful import Extras
+from multilinear.io.images.extras import Extras
 from multilinear.io.images.form import require_few_pixels, to_full_scale
 from multilinear.io.images.pillow_files import SEVERAL_FRAMES
 from multilinear.io.images.wanted import Decoded, Wanted

@@ -1,18 +1,26 @@
 """The formats that Pillow opens. It cuts deep colour to 8 bits, so imagecodecs decodes that."""
 
 import io
-import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from multilinear.engine.arrays import Array
-from multilinear.errors import UnsupportedImageError
+from multilinear.errors import UnreadableImageError, UnsupportedImageError
 from multilinear.io.images import faithful, netpbm
-from multilinear.io.images.faithful import NO_EXTRAS, Extras
-from multilinear.io.images.form import Depth, require_few_pixels, to_full_scale
+from multilinear.io.images.extras import NO_EXTRAS, Extras
+from multilinear.io.images.form import (
+    MOST_PIXELS,
+    TOO_MANY_PIXELS,
+    Depth,
+    require_few_pixels,
+    to_full_scale,
+)
 from multilinear.io.images.wanted import Decoded, Wanted, upright
 
 #: Commonest first: Pillow imports every plugin on reaching a format beyond the first five.
@@ -23,37 +31,51 @@ SEVERAL_FRAMES = (
 )
 #: Where Pillow looks for an orientation.
 _ORIENTING = {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}
-#: The chunks of a PNG that change nothing in its pixels.
-_PLAIN_CHUNKS = {b"IDAT", b"IEND", b"pHYs", b"gAMA", b"sRGB", b"cHRM", b"tIME", b"bKGD"}
-_CHUNK, _PNG_HEADER = struct.Struct(">I4s"), struct.Struct(">16xIIBB")
 _JPEG_2000_SIZES = b"\xff\x4f\xff\x51"
 
 
-def read_png(content: bytes, wanted: Wanted) -> Decoded:
-    """Pillow's bookkeeping takes five times as long as decoding a small file."""
-    if not wanted.extras and _is_plain_png(content):
-        try:
-            return wanted.from_array(imagecodecs.spng_decode(content))
-        except imagecodecs.SpngError:
-            pass  # Pillow names the cause.
-    return read_with_pillow(content, wanted)
+class _Settings:
+    """Two of Pillow's settings are global. They have our values while any thread reads a file."""
+
+    lock, readers = threading.Lock(), 0
+    theirs: tuple[int | None, bool] = (None, False)
+
+    @classmethod
+    def hold(cls, change: int) -> None:
+        with cls.lock:
+            if cls.readers == 0:
+                cls.theirs = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+            cls.readers += change
+            settings = (MOST_PIXELS, False) if cls.readers else cls.theirs
+            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
 
 
-def _is_plain_png(content: bytes) -> bool:
-    """Whether it is 8-bit grey or colour, with no palette, transparency, orientation or frames."""
-    position, last, kind = 33, len(content) - 12, b""
-    while position <= last:
-        length, kind = _CHUNK.unpack_from(content, position)
-        if kind not in _PLAIN_CHUNKS:
-            return False
-        position += length + 12
-    if kind != b"IEND":
+@contextmanager
+def _on_our_terms() -> Iterator[None]:
+    """Pillow with our settings, and our errors for its own."""
+    _Settings.hold(1)
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        cause = "its header is damaged, or of a kind that is not supported"
+        raise UnreadableImageError(cause) from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise UnsupportedImageError(TOO_MANY_PIXELS) from error
+    finally:
+        _Settings.hold(-1)
+
+
+@_on_our_terms()
+def knows(head: bytes) -> bool:
+    """Whether Pillow takes these first bytes for a picture's."""
+    try:
+        Image.open(io.BytesIO(head), formats=PLUGINS)
+    except UnidentifiedImageError:
         return False
-    width, height, bits, colour_type = _PNG_HEADER.unpack_from(content)
-    require_few_pixels(width, height)
-    return bool(bits == 8 and colour_type in (0, 2))
+    return True
 
 
+@_on_our_terms()
 def read_with_pillow(content: bytes, wanted: Wanted) -> Decoded:
     image = opened(io.BytesIO(content))
     if (deep := _deep_pixels(image, content)) is not None:
@@ -65,6 +87,7 @@ def read_with_pillow(content: bytes, wanted: Wanted) -> Decoded:
     return wanted.from_image(image, extras_of(image, content, wanted))
 
 
+@_on_our_terms()
 def opened(stream: IO[bytes]) -> ImageFile.ImageFile:
     """One picture's header."""
     image = Image.open(stream, formats=PLUGINS)
@@ -75,6 +98,7 @@ def opened(stream: IO[bytes]) -> ImageFile.ImageFile:
     return image
 
 
+@_on_our_terms()
 def glance(stream: IO[bytes]) -> tuple[bool, Depth] | None:
     """Whether the picture has colour, and its depth; or None if only decoding it would tell."""
     image = opened(stream)

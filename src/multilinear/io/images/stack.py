@@ -17,7 +17,7 @@ from multilinear.engine.progress import stage
 from multilinear.engine.threads import one_core, run_all
 from multilinear.errors import MultilinearError, UnreadableImageError, UnsupportedImageError
 from multilinear.io.images.decoding import Decoded, ImageReader, is_video
-from multilinear.io.images.faithful import Extras
+from multilinear.io.images.extras import Extras
 from multilinear.io.images.form import Depth, Form, in_form, wider
 from multilinear.io.images.listing import ImageFile
 
@@ -253,11 +253,14 @@ def _decode_as(
     form, request = plan.form, plan.request
     pixels = allocate((len(files), *form.shape), np.dtype(form.depth), plan.memory // 2)
     problems: dict[int, str] = {}
+    header = first.raw_header if first and first.native == form else None
 
     def decode_batch(indices: range) -> None:
         plain: Form | None = None
         for index in indices:
             file = files[index]
+            if header and reader.read_raw(file, header, pixels[index]):
+                continue
             image = first if first and file is plan.first else _read(reader, file, request)
             if isinstance(image, str):
                 problems[index] = image

@@ -15,7 +15,7 @@ from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType
 from multilinear.engine.memory import allocate, release_pages
 from multilinear.engine.sources.physical import Packing
 from multilinear.errors import UnreadableImageError, UnsupportedImageError
-from multilinear.io.images.faithful import Extras
+from multilinear.io.images.extras import Extras
 from multilinear.io.images.form import Depth, require_few_pixels, to_depth, to_full_scale
 from multilinear.io.images.pillow_files import SEVERAL_FRAMES
 from multilinear.io.images.wanted import Decoded, Wanted, upright

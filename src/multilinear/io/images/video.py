@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from multilinear.errors import UnreadableImageError, UnsupportedImageError, import_extra
-from multilinear.io.images.faithful import Extras
+from multilinear.io.images.extras import Extras
 from multilinear.io.images.form import require_few_pixels
 from multilinear.io.images.wanted import Decoded, Wanted
 

@@ -1,16 +1,19 @@
 """Bring decoded pixels to the size and colour that were asked for, as a viewer shows them."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
-from PIL.Image import Resampling
 
 from multilinear.engine.arrays import Array
 from multilinear.engine.filters import LUMA
 from multilinear.errors import UnsupportedImageError
-from multilinear.io.images.faithful import NO_EXTRAS, Extras, colours_and_alpha, in_plain_mode
+from multilinear.io.images.extras import NO_EXTRAS, Extras
 from multilinear.io.images.form import Form, form_of, to_depth
+
+# Pillow is loaded only for the pictures that need it.
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 @dataclass(slots=True)
@@ -20,6 +23,8 @@ class Decoded:
     #: At that depth, and in the size and colour that were asked for.
     pixels: Array
     extras: Extras
+    #: The file's first bytes, if all the rest are `pixels` as they lie in memory.
+    raw_header: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class Wanted:
         if pixels.shape[2:] not in ((2,), (4,)) or pixels.dtype.kind != "u":
             return self.from_array(pixels, extras)
         if pixels.dtype == np.uint8:
+            from PIL import Image
+
             return self.from_image(Image.fromarray(pixels), extras)
         colours, opacity = pixels[..., :-1], pixels[..., -1:]
         if not self.extras:
@@ -56,8 +63,10 @@ class Wanted:
             extras = replace(extras, alpha=alpha, dropped=extras.dropped | coarse)
         return self.from_array(colours[..., 0] if colours.shape[2] == 1 else colours, extras)
 
-    def from_image(self, image: Image.Image, extras: Extras = NO_EXTRAS) -> Decoded:
+    def from_image(self, image: "Image.Image", extras: Extras = NO_EXTRAS) -> Decoded:
         """For an upright image in any of Pillow's modes."""
+        from multilinear.io.images.faithful import colours_and_alpha, in_plain_mode
+
         plain, alpha = colours_and_alpha(image) if self.extras else (in_plain_mode(image), None)
         if alpha is not None:
             extras = replace(extras, alpha=self._fitted(np.asarray(alpha)))
@@ -66,18 +75,22 @@ class Wanted:
         native = Form(*plain.size, plain.mode == "RGB", "uint8")
         return Decoded(native, self._fitted_bytes(plain, alpha), extras)
 
-    def _fitted_bytes(self, image: Image.Image, alpha: Image.Image | None = None) -> Array:
+    def _fitted_bytes(self, image: "Image.Image", alpha: "Image.Image | None" = None) -> Array:
+        from PIL import Image
+
         if self.grey and image.mode == "RGB":
             image = image.convert("L")
         if self.size is None or self.size == image.size:
             return np.asarray(image)
         if alpha is None:
-            return np.asarray(image.resize(self.size, Resampling.LANCZOS))
+            return np.asarray(image.resize(self.size, Image.Resampling.LANCZOS))
         # Pillow then weighs by opacity, so that hidden colours do not bleed into the edges.
         merged = Image.merge(image.mode + "A", (*image.split(), alpha))
-        return np.asarray(merged.resize(self.size, Resampling.LANCZOS).convert(image.mode))
+        return np.asarray(merged.resize(self.size, Image.Resampling.LANCZOS).convert(image.mode))
 
     def _fitted(self, pixels: Array) -> Array:
+        from PIL import Image
+
         depth = pixels.dtype.name
         if depth == "uint8" and pixels.shape[2:] in ((), (3,)):
             return self._fitted_bytes(Image.fromarray(pixels))
@@ -87,7 +100,8 @@ class Wanted:
             return pixels
         # Pillow has no such modes, and its 16-bit resampling wraps where Lanczos overshoots.
         bands = map(Image.fromarray, np.moveaxis(np.atleast_3d(pixels), 2, 0).astype(np.float32))
-        resized = np.dstack([np.asarray(b.resize(self.size, Resampling.LANCZOS)) for b in bands])
+        lanczos = Image.Resampling.LANCZOS
+        resized = np.dstack([np.asarray(band.resize(self.size, lanczos)) for band in bands])
         return to_depth(resized if pixels.ndim == 3 else resized[..., 0], depth)
 
 
