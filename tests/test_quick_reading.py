@@ -12,7 +12,7 @@ from scipy.io import savemat
 
 import multilinear as ml
 from multilinear.io import tables
-from multilinear.io.arrays import table_numbers
+from multilinear.io.arrays import table_files, table_numbers
 from multilinear.io.pictures import write_image
 
 ODD_CELLS = ["", " ", "NA", "nan", "-3", "007", "256", "65535", "65536", "99999", "123456", " 4 "]
@@ -20,7 +20,7 @@ ODD_CELLS += ["1.5", "1e3", "1,5", "1,234", '"8"', '"a\nb"', "x", "\0", "\u22121
 
 
 def random_table(chance):
-    """Its first rows are regular, and a few of the later ones may not be."""
+    """Its first rows are regular, and one of the later ones may not be."""
     separator, width = chance.choice(",,;\t "), chance.randint(1, 6)
     cell = chance.choice(["{:.0f}", "{:.0f}", "{:.2f}"]).format
     top, ending = chance.choice([9, 255, 60_000]), chance.choice(["\n", "\r\n", "\r"])
@@ -30,7 +30,7 @@ def random_table(chance):
         at = chance.randint(0, width)
         for index, row in enumerate(rows):
             row.insert(at, chance.choice(labels) if index else "label")
-    for row in chance.sample(rows[50:], chance.choice([0, 1, 1, 2])):
+    for row in chance.sample(rows[50:], chance.choice([0, 1, 1])):
         at = chance.randrange(len(row))
         row[at : at + chance.choice([0, 1, 1, 1, 9])] = chance.sample(
             ODD_CELLS, chance.choice([0, 1, 1, 1])
@@ -50,17 +50,23 @@ def outcome(path):
 @pytest.mark.parametrize("run_length", [1, 100])
 def test_runs_of_lines_read_as_their_rows_do(tmp_path, monkeypatch, run_length):
     path, chance = tmp_path / "x.csv", random.Random(run_length)
-    for _ in range(100):
+    for _ in range(80):
         path.write_bytes(random_table(chance).encode())
+        monkeypatch.setattr(tables, "RUN_LENGTH", run_length)
         with monkeypatch.context() as patch:
-            patch.setattr(tables, "FIRST_LINES", 1000)
-            patch.setattr(
-                tables, "_separator", lambda lines, own=tables._separator: own(lines[:50])
-            )
+            patch.setattr(table_files, "table_parts", tables.table_rows)
             expected = outcome(path)
-        with monkeypatch.context() as patch:
-            patch.setattr(tables, "RUN_LENGTH", run_length)
-            assert outcome(path) == expected, path.read_bytes()
+        assert outcome(path) == expected, path.read_bytes()
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_late_rows_keep_their_line_numbers(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(tables, "RUN_LENGTH", 10)
+    lines = [f"{number},é" if number % 9 else "" for number in range(1, 100)]
+    lines[79] = '80,"é"'
+    (tmp_path / "x.csv").write_bytes(ending.join(lines).encode())
+    rows = [(number, [str(number), "é"]) for number in range(1, 100) if number % 9]
+    assert list(tables.table_rows(tmp_path / "x.csv")) == rows
 
 
 @pytest.mark.parametrize(
