@@ -13,7 +13,7 @@ import oracles
 from threadpoolctl import threadpool_limits
 
 import multilinear as ml
-from multilinear.decompose import pilot, piloted_search
+from multilinear.decompose import pilot, piloted_search, sweeps
 from multilinear.engine import data, numpy_kernels, unfolding
 
 
@@ -99,8 +99,10 @@ def in_bytes(seed):
 
 @contextmanager
 def integers_at_any_size():
+    """And sweeps on cores, which large fits also have."""
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(data, "MANY_BYTES", 0))
+        patches.enter_context(mock.patch.object(sweeps, "WORTH_CORES", 0))
         for module in (numpy_kernels, unfolding, pilot):
             patches.enter_context(mock.patch.object(module, "SHORTEST", 1))
         yield

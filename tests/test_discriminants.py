@@ -188,3 +188,13 @@ def test_ridge_regression_gives_the_discriminants_of_the_principal_components(rn
     shrunk = ((1 - amount) * within + amount * within.trace() / 29 * np.eye(29)) / 26
     expected = scores @ scipy.linalg.eigh(means.T @ means, shrunk)[1][:, :-4:-1]
     np.testing.assert_allclose(np.abs(lda.transform(x)), np.abs(expected), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(700, 30, 30), (900, 26, 26)], ids=["ridge", "scatter"])
+def test_a_gram_matrix_beyond_the_budget_gives_the_same_model(rng, shape):
+    y = np.arange(shape[0]) % 5
+    x = rng.standard_normal(shape) + 0.2 * rng.standard_normal((5, *shape[1:]))[y]
+    roomy, tight = (ml.LDA(memory=memory).fit(x, y) for memory in ("1GB", "8MB"))
+    assert tight.n_passes_ > roomy.n_passes_
+    assert tight.shrinkage_ == pytest.approx(roomy.shrinkage_)
+    np.testing.assert_allclose(tight.transform(x), roomy.transform(x), atol=1e-8)

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA as ReferencePCA
 from sklearn.neighbors import KNeighborsClassifier
 
 import multilinear as ml
-from multilinear.engine import unfolding
+from multilinear.engine import spectrum, unfolding
 from multilinear.engine.sources.opening import array_source
 from multilinear.engine.survey import survey
 
@@ -125,3 +125,26 @@ def test_long_rows_are_multiplied_in_pieces(rng, monkeypatch, axes, wrap):
     found, energy = unfolding.Unfolding(data, axes).apply(vectors)
     np.testing.assert_allclose(found, rows.T @ (rows @ vectors), atol=1e-5 * np.abs(found).max())
     assert energy == pytest.approx(np.vdot(rows, rows), rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1500, 60, 50), (4000, 40, 30)])
+def test_fifty_components_of_a_file_take_six_passes_at_most(rng, tmp_path, shape):
+    size = np.prod(shape[1:])
+    scales = np.arange(1, 301, dtype=np.float32) ** -0.8
+    x = rng.standard_normal((shape[0], 300), np.float32) * scales
+    x = x @ rng.standard_normal((300, size), np.float32)
+    np.save(tmp_path / "x.npy", x := (128 + 15 * x).clip(0, 255).astype(np.uint8).reshape(shape))
+    pca = ml.PCA(50, memory="10MB").fit(np.load(tmp_path / "x.npy", mmap_mode="r"))
+    rows = (x - x.mean(axis=0)).reshape(len(x), -1)
+    exact = np.linalg.eigvalsh(rows @ rows.T if len(x) < size else rows.T @ rows)[::-1]
+    assert pca.n_passes_ <= 6
+    np.testing.assert_allclose(pca.explained_variance_, exact[:50] / (len(x) - 1), rtol=1e-4)
+
+
+def test_float32_iteration_resolves_a_steep_spectrum(rng, monkeypatch):
+    monkeypatch.setattr(spectrum, "LARGE", 0)
+    left, right = (np.linalg.qr(rng.standard_normal((n, 60)))[0] for n in (1500, 2000))
+    values = np.geomspace(1, 1e-7, 60)
+    found = ml.truncated_svd((left * values @ right.T).astype(np.float32), 30)
+    np.testing.assert_allclose(found.core.diagonal(), values[:30], rtol=1e-4)
+    assert np.abs(np.sum(found.factors[1] * right[:, :30], axis=0)).min() > 0.9999

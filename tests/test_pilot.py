@@ -1,4 +1,4 @@
-"""Large collections start from a few samples, and end as if they had not."""
+"""Large collections start from a few fibres, and end as if they had not."""
 
 import dask.array as da
 import h5py
@@ -9,8 +9,8 @@ import pytest
 from hard_inputs import error_of
 
 import multilinear as ml
-from multilinear.decompose.pilot import pilot_sample
-from multilinear.engine.arrays import SINGLE, spread
+from multilinear.decompose import pilot
+from multilinear.engine.arrays import SINGLE
 from multilinear.engine.audit import Audit
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
@@ -45,9 +45,10 @@ def leading_directions(fibres, rank):
 
 
 def hiding(images, count, strength):
-    """`images`, with a new pattern in one column of a few samples that no pilot draws."""
-    drawn = np.concatenate([spread(len(images), size) for size in (24, 48)])
-    rare, x = np.setdiff1d(np.arange(len(images)), drawn)[:count], images.astype(SINGLE)
+    """`images`, with a new pattern in one column of a few samples, where no pilot looks."""
+    places = np.arange(len(images)) * images.shape[2] + 7
+    steps = [pilot.fibre_step(images.shape, 1, fibres) for fibres in (12_000, 32_000)]
+    rare, x = np.flatnonzero((places[:, None] % steps).all(axis=1))[:count], images.astype(SINGLE)
     x[rare, :, 7] += strength / count**0.5 * np.random.default_rng(1).standard_normal(72)
     return x
 
@@ -82,7 +83,7 @@ def test_an_error_is_met_by_nearly_the_smallest_ranks(images, kind):
     assert error <= 0.04
     assert csa.relative_error_ == pytest.approx(error, rel=1e-4)
     assert thorough.compression_ratio_ <= 1.02 * csa.compression_ratio_
-    assert kind == "hiding" or csa.n_passes_ < min(5.2, thorough.n_passes_)
+    assert kind == "hiding" or csa.n_passes_ == 2
 
 
 def test_an_audit_estimates_what_a_factor_misses(images):
@@ -106,7 +107,7 @@ def test_every_source_is_piloted(images, kind, tmp_path, request):
             "cluster": lambda: da.from_array(images, (400, -1, -1)),
             "fortran": lambda: np.asfortranarray(images),
         }[kind]()
-        csa = ml.CSA((12, 12), memory="8MB").fit(x)
+        csa = ml.CSA((12, 12), memory="40MB").fit(x)
     assert csa.n_passes_ < 3.1
     expected = ml.CSA((12, 12)).fit(images).relative_error_
     assert csa.relative_error_ == pytest.approx(expected, rel=1e-5)
@@ -116,8 +117,28 @@ def test_hard_inputs_with_a_pilot_forced_on_them():
     assert hard_inputs.misled(range(40)) == {}
 
 
+@pytest.mark.parametrize("memory", [10**6, 10**9])
+def test_the_sampled_fibres_are_the_same_whatever_the_blocks(images, memory):
+    x = np.stack([images[:200], images[200:400]], axis=-1)
+    grams = pilot.sampled_grams(Data(Source(x, memory), SINGLE), {1: 7, 2: 5, 3: 11})
+    for axis, step in {1: 7, 2: 5, 3: 11}.items():
+        rows = np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis])[::step].astype(float)
+        np.testing.assert_allclose(grams[axis], step * rows.T @ rows, rtol=1e-4)
+
+
 def test_a_pilot_that_would_crowd_the_budget_is_not_drawn():
     x = np.zeros((400, 100, 300))
-    roomy, tight = (Data(Source(x, memory), x.dtype) for memory in (10**9, 10**7))
-    assert pilot_sample(roomy, [1, 2]) is not None
-    assert pilot_sample(tight, [1, 2]) is None
+    roomy, tight = (Data(Source(x, memory), x.dtype) for memory in (10**9, 5 * 10**6))
+    assert pilot.suits_pilot(roomy, [1, 2])
+    assert not pilot.suits_pilot(tight, [1, 2])
+
+
+def test_searches_with_a_pilot_forced_on_them():
+    assert hard_inputs.oversized([0, 1, 7, 9, 15, 18]) == {}
+
+
+def test_sweeps_on_cores_reach_the_converged_error(images):
+    x, ranks = images[:200], (30, 12, 12)
+    found, limit = (ml.tucker(x, ranks, tol=tol) for tol in (None, 1e-8))
+    assert found.relative_error == pytest.approx(error_of(x, found.factors), rel=1e-5)
+    assert found.relative_error <= 1.0001 * limit.relative_error

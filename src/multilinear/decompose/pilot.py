@@ -11,13 +11,13 @@ import numpy as np
 
 from multilinear.decompose.hosvd import SHORT_MODE, cheapest_order
 from multilinear.engine import numpy_kernels
-from multilinear.engine.arrays import DOUBLE, HOST, Array, Shape, Tile, replaced
+from multilinear.engine.arrays import DOUBLE, HOST, Array, Shape, Tile
 from multilinear.engine.audit import Audit
 from multilinear.engine.blocks import Blocking, Terms
 from multilinear.engine.data import Data, sample_axes
-from multilinear.engine.eigen import fix_signs, leading_eigenpairs, orthonormal
+from multilinear.engine.eigen import fix_signs, leading_eigenpairs
 from multilinear.engine.integer_kernels import SHORTEST, mirrored
-from multilinear.engine.spectrum import ROUGH, SUBSPACE, Spectrum
+from multilinear.engine.spectrum import SUBSPACE
 from multilinear.engine.unfolding import GRAM_ROWS
 
 #: A pilot factor comes from this many fibres for each of its columns, and for each of its rows.
@@ -96,24 +96,6 @@ def pilot_factor(data: Data, axis: int, rank: int) -> Audit | None:
     if values[:rank].sum() <= (1 - LARGEST_ERROR**2) * gram.trace():
         return None
     return Audit(axis, fix_signs(vectors[:, :rank].copy()))
-
-
-def roomy_bases(data: Data, spectra: Mapping[int, Spectrum]) -> dict[int, Array] | None:
-    """Each factor with its next few directions. None if the cores on those are too large to keep.
-
-    Later sweeps mostly turn a factor toward those directions, so they can run on the cores.
-    """
-    ranks = {axis: found.vectors.shape[1] for axis, found in spectra.items()}
-    roomy = {axis: min(data.shape[axis], rank + max(4, rank // 5)) for axis, rank in ranks.items()}
-    if prod(replaced(data.shape, roomy)) * data.dtype.itemsize > data.source.cache_bytes:
-        return None
-    bases = {}
-    for axis, found in spectra.items():
-        if found.gram is None:
-            return None
-        vectors = leading_eigenpairs(found.gram, roomy[axis], ROUGH.tolerance, found.vectors)[1]
-        bases[axis] = orthonormal(np.hstack([found.vectors, vectors[:, ranks[axis] : roomy[axis]]]))
-    return bases
 
 
 def pilot_settled(data: Data, squared_error: float, gains: Sequence[float], tol: float) -> bool:

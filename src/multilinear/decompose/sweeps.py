@@ -17,10 +17,10 @@ from multilinear.decompose.pilot import (
     pilot_factor,
     pilot_order,
     pilot_settled,
-    roomy_bases,
     suits_pilot,
 )
 from multilinear.decompose.result import Decomposition
+from multilinear.decompose.roomy_cores import RoomyCores
 from multilinear.engine import kernels
 from multilinear.engine.alternating import (
     DEFAULT_TOLERANCE,
@@ -32,13 +32,14 @@ from multilinear.engine.alternating import (
 from multilinear.engine.arrays import DOUBLE, Array, Factors
 from multilinear.engine.audit import Audit
 from multilinear.engine.data import Data
-from multilinear.engine.eigen import fix_signs
 from multilinear.engine.progress import stage
 from multilinear.engine.spectrum import EXACT, SUBSPACE, Accuracy, Keep, Spectrum, leading
 from multilinear.engine.unfolding import Unfolding
 
 #: Below this share of the energy, rounding shows in an error that is followed by its gains.
 GAINS_FLOOR = 1e-5
+#: On fewer elements, a sweep of the data costs hardly more than one of its cores.
+WORTH_CORES = 1_000_000
 
 #: A decomposition, and whether its iteration settled.
 Outcome = tuple[Decomposition, bool]
@@ -105,8 +106,14 @@ def _sweeps(
 ) -> Fit:
     """Go on from `begun`. `first_update` holds the first update's result, if it is known."""
     on_objective, accuracy = stop.rule == "objective", _accuracy(ranks, stop)
+    spectra: dict[int, Spectrum] = {}
+    # The HOSVD of one matrix is its SVD, which nothing improves.
+    is_svd = not begun.factors and sum(length > 1 for length in data.shape) <= 2
 
     def update(fit: Fit) -> Fit:
+        nonlocal spectra
+        if spectra and len(fit.history) > 1 and accuracy is SUBSPACE:
+            fit = _swept_on_cores(data, spectra, fit, stop)
         known = {} if fit.history else first_update
         factors = {**fit.factors, **known}
         unknown = {axis: rank for axis, rank in ranks.items() if axis not in known}
@@ -115,20 +122,44 @@ def _sweeps(
         sweep = _measured(data, fit, factors, spectra, gains)
         if fit.history and sweep.squared_error > fit.squared_error:  # Only rounding raises it.
             if on_objective:
-                return fit
+                return replace(fit, converged=True)
             sweep = replace(sweep, squared_error=fit.squared_error)
         return Fit(factors, (*fit.history, sweep))
 
-    def has_converged(before: Fit, fit: Fit) -> bool:
+    def has_converged(_: Fit, fit: Fit) -> bool:
         last = fit.history[-1]
         if not on_objective:
             return similarity_settled(len(fit.history), min(last.similarity.values()), stop.tol)
-        if len(ranks) == 1 or fit is before or _is_rounding(data, last.squared_error):
+        if len(ranks) == 1 or is_svd or fit.converged or _is_rounding(data, last.squared_error):
             return True
         return objective_settled([s.squared_error for s in fit.history[-3:]], last.gains, stop.tol)
 
     fit, _, converged = alternate(update, begun, has_converged, stop.max_iter - len(begun.history))
     return Fit(fit.factors, fit.history, converged)
+
+
+def _swept_on_cores(data: Data, spectra: Mapping[int, Spectrum], fit: Fit, stop: StopRule) -> Fit:
+    """`fit` once sweeps of its cores have settled. They count as part of its last sweep."""
+    if prod(data.shape) < WORTH_CORES or fit.squared_error <= 2 * GAINS_FLOOR * data.energy:
+        return fit
+    if not (cores := RoomyCores.of(data, spectra, fit.squared_error)).bases:
+        return fit
+    ranks = {axis: len(found.values) for axis, found in spectra.items()}
+
+    def update(inner: Fit) -> Fit:
+        factors = dict(inner.factors)
+        gains = _gains(sweep_once(cores.data, ranks, factors, SUBSPACE), inner.factors)
+        sweep = Sweep({}, inner.squared_error - sum(gains))
+        return Fit(factors, (*inner.history, sweep)) if gains else inner
+
+    def has_converged(before: Fit, inner: Fit) -> bool:
+        errors = [sweep.squared_error for sweep in inner.history[-3:]]
+        return inner is before or objective_settled(errors, (), stop.tol)
+
+    start = Fit(cores.inward(fit.factors), fit.history[-1:])
+    inner = alternate(update, start, has_converged, stop.max_iter)[0]
+    last = replace(fit.history[-1], squared_error=inner.squared_error)
+    return Fit(cores.outward(inner.factors), (*fit.history[:-1], last))
 
 
 def _from_pilot(data: Data, ranks: Mapping[int, int], stop: StopRule, audit: Audit) -> Fit:
@@ -139,20 +170,14 @@ def _from_pilot(data: Data, ranks: Mapping[int, int], stop: StopRule, audit: Aud
         spectra = sweep_once(data, others, factors, accuracy, audit)
         first = Fit(factors, (_measured(data, Fit({}, ()), factors, spectra, ()),))
     with stage("Sweep 2"):
-        bases = roomy_bases(data, spectra) or {}
-        cores = data.shrunk(bases, may_round=True) if bases else data
-        before = factors | {axis: np.eye(u.shape[1], ranks[axis]) for axis, u in bases.items()}
-        after = dict(before)
-        spectra = sweep_once(cores, {audit.axis: ranks[audit.axis]}, after, accuracy, audit)
-        gains = _gains(spectra, before)
-        if (
-            bases
-            or len(others) > 1
-            or not pilot_settled(data, first.squared_error, gains, stop.tol)
-        ):
-            spectra |= sweep_once(cores, others, after, accuracy)
+        cores = RoomyCores.of(data, spectra, first.squared_error)
+        after = dict(before := cores.inward(factors))
+        spectra = sweep_once(cores.data, {audit.axis: ranks[audit.axis]}, after, accuracy, audit)
+        gains, may_stop = _gains(spectra, before), len(others) == 1 and not cores.bases
+        if not (may_stop and pilot_settled(data, first.squared_error, gains, stop.tol)):
+            spectra |= sweep_once(cores.data, others, after, accuracy)
             gains = _gains(spectra, before)
-        after |= {axis: fix_signs(u @ after[axis]) for axis, u in bases.items()}
+        after = cores.outward(after)
         fit = Fit(after, (*first.history, _measured(data, first, after, spectra, gains)))
     if _is_rounding(data, fit.squared_error) or pilot_settled(
         data, fit.squared_error, gains, stop.tol

@@ -13,6 +13,8 @@ from multilinear.engine.sources.source import Mapped, Source
 SUBTRACTION_FLOOR = {SINGLE: 4e-3, DOUBLE: 1e-8}
 #: From this many 8-bit elements, a fit repays compiling the integer kernels.
 MANY_BYTES = 16_000_000
+#: The compiler maps about 90 MB, which a smaller budget than this has no room for.
+ROOM_TO_COMPILE = 600_000_000
 
 
 def sample_axes(shape: Shape) -> Shape:
@@ -128,7 +130,8 @@ class Data:
     def is_many_bytes(self) -> bool:
         """Whether the stored values are worth multiplying as integers."""
         source = self.source
-        return source.dtype == "uint8" and source.backend is HOST and prod(self.shape) >= MANY_BYTES
+        is_large = prod(self.shape) >= MANY_BYTES and source.memory >= ROOM_TO_COMPILE
+        return is_large and source.dtype == "uint8" and source.backend is HOST
 
     @property
     def projects_in_integers(self) -> bool:

@@ -35,16 +35,22 @@ def orthonormal(columns: Array) -> Array:
         # Cholesky QR is a matrix product, and as exact as Householder's for nearly orthogonal
         # columns. Done twice, it is as exact for any that are not nearly dependent.
         is_nearly_orthogonal = np.abs(cosines).sum(axis=0).max() < 1.9
-        if (
-            is_nearly_orthogonal
-            or np.linalg.eigvalsh(cosines)[0] > np.finfo(columns.dtype).eps ** 0.5
-        ):
+        if not is_nearly_orthogonal and columns.dtype != DOUBLE:
+            cosines = products_in_double(columns, columns) / np.outer(norms, norms)
+        least = 1e-8 if columns.dtype == DOUBLE else 1e-11
+        if is_nearly_orthogonal or np.linalg.eigvalsh(cosines)[0] > least:
             mix = np.linalg.inv(np.linalg.cholesky(cosines)).T / norms[:, None]
             basis = tall_product(columns, mix.astype(columns.dtype))
             return basis if is_nearly_orthogonal else orthonormal(basis)
     basis, triangle = np.linalg.qr(columns)
     basis *= np.where(triangle.diagonal() < 0, -1, 1).astype(basis.dtype)
     return np.asarray(basis)
+
+
+def products_in_double(left: Array, right: Array) -> Array:
+    """`left.T @ right`, with no float64 copy of either."""
+    slabs = (tile[0] for tile in tiles(left.shape, (1,), SLAB))
+    return np.asarray(sum(left[rows].T.astype(DOUBLE) @ right[rows] for rows in slabs))
 
 
 def tall_product(columns: Array, mix: Array) -> Array:
@@ -181,7 +187,7 @@ def iterate_eigenpairs(
     projected = np.empty((4 * width, 4 * width))
     for step in range(max_steps):
         known = basis.count
-        basis.append(block := _new_directions(block, basis))
+        basis.append(block := _normalised_outside(block, basis))
         images.append(block := apply(block).astype(dtype, copy=False))
         projected[known : basis.count, : basis.count] = basis.overlap(block).T
         del block
@@ -195,8 +201,10 @@ def iterate_eigenpairs(
         block = basis.add_to(
             images.add_to(np.zeros((size, width), dtype), best), best * -top.astype(dtype)
         )
+        # What is left along the basis is the leading directions' rounding.
+        block = basis.add_to(block, -basis.overlap(block))
         scale = tolerance * np.sqrt(top[min(rank, width - 1)]) + 8 * rounding * top[0] ** 0.5
-        allowed = np.sqrt(top) * scale + max(rounding, 8 * np.finfo(dtype).eps) * top[0]
+        allowed = np.sqrt(top) * scale + 8 * np.finfo(DOUBLE).eps * top[0]
         pending = np.sqrt(np.einsum("ij,ij->j", block, block, dtype=DOUBLE)) > allowed
         is_ill_conditioned = top[rank - 1] < resolution * top[0] * (1 if step else 0.05)
         if is_ill_conditioned or not pending[:rank].any() or basis.count == size:
@@ -216,14 +224,17 @@ def completed(basis: Array, count: int) -> Array:
         return basis
     extra = np.random.default_rng(0).standard_normal((len(basis), count - basis.shape[1]))
     known = Columns(basis, basis.shape[1])
-    return np.hstack([basis, _new_directions(extra.astype(basis.dtype), known)])
+    extra = extra.astype(basis.dtype)
+    return np.hstack(
+        [basis, _normalised_outside(known.add_to(extra, -known.overlap(extra)), known)]
+    )
 
 
-def _new_directions(block: Array, basis: Columns) -> Array:
-    """Orthonormal columns that span `block` outside `basis`. `block` is overwritten."""
+def _normalised_outside(block: Array, basis: Columns) -> Array:
+    """`orthonormal`, for columns outside `basis`, without magnifying what rounding left inside."""
+    block = orthonormal(block)
     if not basis.count:
-        return orthonormal(block)
-    block = orthonormal(basis.add_to(block, -basis.overlap(block)))
+        return block
     overlap = basis.overlap(block)
     is_orthogonal = np.abs(overlap).max() <= (1e-14 if block.dtype == DOUBLE else 1e-6)
     return block if is_orthogonal else orthonormal(basis.add_to(block, -overlap))

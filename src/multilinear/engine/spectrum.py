@@ -23,6 +23,8 @@ from multilinear.errors import MultilinearError
 DOUBLE_RESOLUTION, FINEST_RESOLUTION = 1e-7, 1e-4
 #: Float32 rows whose products are summed in float64 serve down to this share.
 MIXED_RESOLUTION = 1e-10
+#: A loose iteration in float32 serves down to this one.
+ITERATED_RESOLUTION = 1e-8
 #: Singular values under 1e-14 of the largest are rounding, whatever the method.
 NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
@@ -86,6 +88,8 @@ class Spectrum:
     gram: Array | None = None
     #: How much less than usual rounding biases the energies; see `Data.steadiness`.
     steadiness: float = 1
+    #: The directions after `vectors`, as far as they were found on the way.
+    further: Array | None = None
 
 
 def leading(
@@ -96,7 +100,7 @@ def leading(
         found, _ = _short_side(matrix, keep, accuracy, start)
         return replace(found, vectors=eigen.fix_signs(np.array(found.vectors, order="C")))
     found, vectors = both_sides(matrix.transposed(), keep, accuracy)
-    return replace(found, vectors=eigen.fix_signs(vectors), gram=None)
+    return replace(found, vectors=eigen.fix_signs(vectors), gram=None, further=None)
 
 
 def _iterates_in_order(matrix: Unfolding, keep: Keep) -> bool:
@@ -153,7 +157,10 @@ def _short_side(
         # Float32 data has no digits to give beyond this.
         rough = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5))
         ill_conditioned = matrix.data.ill_conditioned
-        trials = [] if matrix.axes in ill_conditioned else [(matrix, rough.single_resolution)]
+        # An iteration never squares the data, so float32 takes it further than a Gram matrix.
+        is_loose = solve is _solve_by_iteration and _loosened(matrix, 0)
+        reach = ITERATED_RESOLUTION if is_loose else rough.single_resolution
+        trials = [] if matrix.axes in ill_conditioned else [(matrix, reach)]
         trials.append((replace(matrix, sums_in_double=True), MIXED_RESOLUTION))
         for trial, resolution in trials:
             if keep.rank is not None or keep.lose_share >= resolution:
@@ -220,7 +227,8 @@ def _cut(gram: Array, values: Array, vectors: Array, keep: Keep, energy: float) 
     complete = len(values) == len(gram)
     rest = values[rank:].sum() if complete else gram.trace() - values[:rank].sum()
     values = values.clip(0)
-    return Spectrum(values[:rank], vectors[:, :rank], energy, max(float(rest), 0.0), gram)
+    discarded, further = max(float(rest), 0.0), vectors[:, rank:]
+    return Spectrum(values[:rank], vectors[:, :rank], energy, discarded, gram, further=further)
 
 
 def _reaches_below(values: Array, keep: Keep, energy: float, top: float) -> bool:
@@ -259,9 +267,8 @@ def _solve_by_iteration(
         # Scaled, so that float32 can hold their squares.
         return np.divide(images, energy or 1, out=images)
 
-    rank, source, tolerance = keep.rank or 32, matrix.data.source, accuracy.tolerance
-    if source.is_out_of_core or prod(matrix.data.shape) >= LARGE:
-        tolerance = max(tolerance, FETCHED_TOLERANCE if source.is_out_of_core else LARGE_TOLERANCE)
+    rank, source = keep.rank or 32, matrix.data.source
+    tolerance = _loosened(matrix, accuracy.tolerance)
     dtype = matrix.dtype if tolerance >= LARGE_TOLERANCE else DOUBLE
     while 8 * rank < matrix.width:
         # A wider block takes fewer passes.
@@ -273,7 +280,7 @@ def _solve_by_iteration(
             matrix.width,
             rank,
             tolerance,
-            _from_some_samples(matrix, width) if start is None else start,
+            _start(matrix, width) if start is None else start,
             max_steps=MAX_PASSES,
             rounding=float(np.finfo(matrix.dtype).eps),
             resolution=resolution,
@@ -297,12 +304,22 @@ def _solve_by_iteration(
     return _solve_by_gram(matrix, keep, accuracy, None, resolution)
 
 
-def _from_some_samples(matrix: Unfolding, width: int) -> Array | None:
-    """A start for an iteration, which saves it about two passes."""
+def _loosened(matrix: Unfolding, tolerance: float) -> float:
+    if matrix.data.source.is_out_of_core:
+        return max(tolerance, FETCHED_TOLERANCE)
+    return max(tolerance, LARGE_TOLERANCE if prod(matrix.data.shape) >= LARGE else 0)
+
+
+def _start(matrix: Unfolding, width: int) -> Array | None:
+    """Where an iteration begins: at the directions of some samples, or at random sums of rows."""
     data = matrix.data
     count = min(STARTING_SAMPLES, data.shape[0] // 4, int((data.source.memory / 32) ** 0.5))
-    if not matrix.rows_are_samples or count < width or data.source.backend is not HOST:
+    if matrix.factors or data.source.backend is not HOST:
         return None
+    if not matrix.rows_are_samples or count < width:
+        mix = np.random.default_rng(0).standard_normal((matrix.height, width), matrix.dtype)
+        start = matrix.transposed().times(mix)
+        return np.divide(start, np.sqrt(data.energy) or 1, out=start)
     chosen = spread(data.shape[0], count)
     groups = None if data.groups is None else data.groups[chosen]
     some = Unfolding(replace(data, source=data.source.subset(chosen), groups=groups), (0,))

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.engine import bands, eigen
-from multilinear.engine.arrays import DOUBLE, Array, Backend, DType, Shape, Tile, to_host
-from multilinear.engine.blocks import tiles
+from multilinear.engine.arrays import Array, Backend, DType, Shape, Tile, to_host
 from multilinear.engine.data import sample_axes
 from multilinear.engine.moments import Moments, measure_moments, suits_moments
 from multilinear.engine.progress import stage
@@ -275,10 +274,7 @@ def _leading_span(by_sample: Unfolding, groups: Array, size: int) -> tuple[Array
 
 def _whitening(left: Array, right: Array, resolution: float) -> Array:
     """M for which Mᵀ leftᵀ right M is the identity. It drops what lies under `resolution`."""
-    slabs = (tile[0] for tile in tiles(left.shape, (1,), eigen.SLAB))
-    values, mix = eigen.all_eigenpairs(
-        sum(left[rows].T.astype(DOUBLE) @ right[rows] for rows in slabs)
-    )
+    values, mix = eigen.all_eigenpairs(eigen.products_in_double(left, right))
     is_real = values > max(4 * resolution, 1e-14) * values[0]
     return np.asarray(mix * is_real / np.sqrt(np.where(is_real, values, 1)), left.dtype)
 
