@@ -84,7 +84,8 @@ def run(name, contender, array_path):
     row = {"seconds": min(times), "memory": memory, "error": error, "size": size}
     if case.floor and contender == OURS:
         row["floor"] = case.floor(x, result)
-    if case.bare and contender == OURS:
+    # A shorter job's time is mostly overhead, and so is a bare step's.
+    if case.bare and contender == OURS and min(times) > 0.01:
         del result
         row["bare"] = case.bare(x)
     return row

@@ -4,6 +4,7 @@ An array on a device gives a result on that device.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from numbers import Integral
 from typing import cast
@@ -21,6 +22,7 @@ from multilinear.engine.arrays import (
     reshape,
     to_host,
 )
+from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data
 from multilinear.engine.sources.opening import (
     is_masked_array,
@@ -60,7 +62,9 @@ def unfold(x: ArrayLike, mode: int) -> Array:
         or mode % moved.ndim == moved.ndim - 1
     ):
         return reshape(moved, *shape)
-    return Source(moved).to_array().reshape(shape)
+    # A copy has no temporaries, and large blocks give each thread fresh pages of its own.
+    copy = replace(Source(moved).unchanged(), blocking=Blocking(shrink=16))
+    return copy.to_array().reshape(shape)
 
 
 def fold(matrix: ArrayLike, mode: int, shape: Sequence[int]) -> Array:

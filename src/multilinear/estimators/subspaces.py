@@ -688,7 +688,7 @@ def _softmax(odds: Array) -> Array:
     shares = odds.T.copy()
     shares -= shares.max(axis=0)
     np.exp(shares, out=shares)
-    shares /= shares.sum(axis=0)
+    shares *= 1 / shares.sum(axis=0)
     return shares.T
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from math import fsum, prod
 from typing import Any, ClassVar, Protocol
 
@@ -21,6 +22,8 @@ from multilinear.subspaces.quality import Quality
 #: Turns a block of samples, or of features, into the other, at a precision and on a device
 #: that were chosen beforehand.
 BlockFunction = Callable[[Array], Array]
+#: Up to so many multiplications a sample, one matrix for all modes beats a BLAS call per sample.
+KRONECKER_UP_TO = 16_384
 
 
 class Decoder(Protocol):
@@ -230,6 +233,17 @@ class ModewiseModel(Reducer):
     def encoder(self, dtype: DType, backend: Backend) -> BlockFunction:
         factors = backend.put_factors(self.by_axis, dtype)
         mean = None if self.mean is None else backend.put(self.mean, dtype)
+        if factors and prod(self.sample_shape) * self.core_size <= KRONECKER_UP_TO:
+            modes = zip(self.factors, self.sample_shape, strict=True)
+            whole = backend.put(
+                reduce(np.kron, (np.eye(n) if u is None else u for u, n in modes)), dtype
+            )
+
+            def encode_flat(block: Array) -> Array:
+                centred = kernels.cast(block, dtype, mean)
+                return arrays.reshape(centred, block.shape[0], -1) @ whole
+
+            return encode_flat
 
         def encode(block: Array) -> Array:
             cores = kernels.project(block, factors, dtype, kernels.for_each_sample(mean, block))[0]

@@ -159,14 +159,18 @@ class ImageReader:
 
     def read_raw(self, file: Listed, header: bytes, pixels: Array) -> bool:
         """Read straight into `pixels`, and tell whether the file is just `header` and those."""
-        if file.member is not None or file.page is not None:
+        if file.member is not None or file.page is not None or not hasattr(os, "readv"):
             return False
+        found, surplus = bytearray(len(header)), bytearray(1)
         try:
-            with open(file.path, "rb", buffering=0) as raw:
-                is_alike = raw.read(len(header)) == header
-                return is_alike and raw.readinto(pixels.data) == pixels.nbytes and not raw.read(1)
+            descriptor = os.open(file.path, _READING)
+            try:
+                length = os.readv(descriptor, [found, pixels.data, surplus])
+            finally:
+                os.close(descriptor)
         except OSError:
             return False  # `read` names the cause.
+        return length == len(header) + pixels.nbytes and found == header
 
     def pages(self, path: str) -> tuple[list[int | None], str | None]:
         """A timestamp, or None, for each picture of a video or a TIFF; and any layout to state."""
