@@ -315,3 +315,13 @@ def test_grid_search_over_a_pipeline(colour_folder, as_folder):
         r or 3 for r in search.best_params_["csa__ranks"]
     )
     assert list(search.predict(images)) == list(collection.labels)
+
+
+@pytest.mark.parametrize("ranks", [(3, 2, 2), (2, None, 1)])
+@pytest.mark.parametrize("center", [False, True])
+def test_tiny_samples_get_the_cores_of_mode_products(rng, ranks, center):
+    x = rng.integers(0, 256, (30, 6, 5, 3), dtype=np.uint8)[:, ::-1]
+    csa = ml.CSA(ranks, center=center).fit(x)
+    factors = [np.eye(5) if factor is None else factor for factor in csa.model_.factors]
+    expected = np.einsum("nabc,ai,bj,ck->nijk", x - center * x.mean(axis=0), *factors)
+    np.testing.assert_allclose(csa.project(x), expected, atol=1e-3)

@@ -16,6 +16,7 @@ from multilinear.io.arrays import table_files, table_numbers
 from multilinear.io.pictures import write_image
 
 ODD_CELLS = ["", " ", "NA", "nan", "-3", "007", "256", "65535", "65536", "99999", "123456", " 4 "]
+ODD_CELLS += ["99999999", "123456789"]
 ODD_CELLS += ["1.5", "1e3", "1,5", "1,234", '"8"', '"a\nb"', "x", "\0", "\u22121", "\u0663", "1\t2"]
 
 
@@ -118,14 +119,14 @@ def test_libpng_reads_the_png_files_that_we_write(tmp_path, rng, dtype, shape, h
     assert np.array_equal(imagecodecs.png_decode((tmp_path / "x.png").read_bytes()), expected)
 
 
-def test_a_compressed_matlab_file_reads_alike_under_any_budget(tmp_path, rng):
-    path, x = tmp_path / "x.mat", rng.integers(0, 9, (300, 400), dtype=np.int16)
+@pytest.mark.parametrize("width", [400, 2000])
+def test_compressed_matlab_files_small_and_large(tmp_path, rng, width):
+    path, x = tmp_path / "x.mat", rng.integers(0, 9, (300, width), dtype=np.int16)
     savemat(path, {"fea": x, "gnd": np.arange(300) % 2, "s": {"a": x[:2]}}, do_compression=True)
-    for memory in ("1MB", "1GB"):
-        file = ml.load_array(path, memory=memory)
-        assert (file.data.dtype, file.labels.sum()) == (x.dtype, 150)
-        assert np.array_equal(file.data, x)
-        assert np.array_equal(ml.load_array(path, "s.a", sample_axis=0, memory=memory).data, x[:2])
+    file = ml.load_array(path)
+    assert (file.data.dtype, file.labels.sum()) == (x.dtype, 150)
+    assert np.array_equal(file.data, x)
+    assert np.array_equal(ml.load_array(path, "s.a", sample_axis=0).data, x[:2])
     content = bytearray(path.read_bytes())
     content[5000] ^= 1
     path.write_bytes(content)

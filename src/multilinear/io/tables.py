@@ -19,8 +19,8 @@ Row = tuple[int, list[str]]
 
 #: The separator is chosen by this many lines.
 FIRST_LINES = 50
-#: Later lines come in runs of about this many characters, whose work then stays in cache.
-RUN_LENGTH = 1 << 18
+#: Later lines come in runs of about this many characters.
+RUN_LENGTH = 1 << 20
 #: The headings of a column of labels, the surest first.
 _LABEL_HEADINGS = (
     "labels?",

@@ -5,7 +5,7 @@ The filter exp(-‖t‖² / 2s²) exp(i k·t) is a product of two one-dimensiona
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -13,8 +13,11 @@ import numpy as np
 
 from multilinear.engine import arrays, kernels
 from multilinear.engine.arrays import DOUBLE, SINGLE, Array, Backend, DType, Shape
+from multilinear.engine.blocks import CACHE_ELEMENTS
 from multilinear.engine.filters import LUMA, cell_centres, filter_matrix
+from multilinear.engine.progress import quiet
 from multilinear.engine.ranks import is_count
+from multilinear.engine.threads import run_map
 from multilinear.errors import MultilinearError
 from multilinear.subspaces.reducer import BlockFunction, Reducer
 
@@ -73,7 +76,11 @@ class GaborModel(Reducer):
         def encode(block: Array) -> Array:
             images = kernels.cast(block, dtype)
             images = arrays.reshape(images @ luma if images.ndim == 4 else images, -1, *shape)
-            planes = [gabor_scale(images, (rows, columns), s, orientations) for s in scales]
+            one_scale = partial(gabor_scale, images, (rows, columns), orientations=orientations)
+            # The budget may allow only one large image at a time. Its scales then share the cores.
+            with quiet():
+                is_large = backend.xp is np and images.size * depth > CACHE_ELEMENTS
+                planes = run_map(one_scale, scales) if is_large else list(map(one_scale, scales))
             return arrays.reshape(backend.xp.concat(planes), depth, -1).T
 
         return encode

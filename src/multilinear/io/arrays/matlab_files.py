@@ -1,7 +1,6 @@
 """MATLAB files: versions 4 to 7, which SciPy reads, and 7.3, which is HDF5."""
 
 import io
-import os
 import struct
 import warnings
 import zlib
@@ -25,6 +24,8 @@ from multilinear.io.arrays.entries import Entry, Kind, kind_of
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "sparse": "f8"}
 _DTYPES |= {f"{u}int{bits}": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 
+#: A file that unpacks to no more than this is held in memory.
+SMALL_FILE = 1_000_000
 #: Version 5's header, and how it ends on a little-endian machine. Its variables follow.
 _HEADER_BYTES, _VERSION_5 = 128, b"\x00\x01IM"
 #: Each starts with its kind and its length.
@@ -34,7 +35,7 @@ _TAG, _MATRIX, _COMPRESSED = struct.Struct("<II"), 14, 15
 def matlab_entries(path: Path, memory: int) -> list[Entry]:
     from scipy.io import matlab
 
-    file = _unpacked(path, memory // 16) or str(path)
+    file = _unpacked(path) or str(path)
     if isinstance(file, str) and matlab.matfile_version(file, appendmat=False)[0] == 2:
         return list(_hdf5_variables(path))
     entries: list[Entry] = []
@@ -47,14 +48,11 @@ def matlab_entries(path: Path, memory: int) -> list[Entry]:
     return entries
 
 
-def _unpacked(path: Path, room: int) -> IO[bytes] | None:
-    """The file uncompressed, if that fits in `room` bytes.
-
-    SciPy's zlib is slower than libdeflate, and unpacks the start of each variable twice.
-    """
+def _unpacked(path: Path) -> IO[bytes] | None:
+    """A small file, uncompressed. SciPy would unpack it twice: to list it, and to read it."""
     with path.open("rb") as file:
-        parts = [file.read(_HEADER_BYTES)]
-        if not parts[0].endswith(_VERSION_5) or os.fstat(file.fileno()).st_size > room:
+        parts, room = [file.read(_HEADER_BYTES)], SMALL_FILE
+        if not parts[0].endswith(_VERSION_5):
             return None
         try:
             while tag := file.read(_TAG.size):
@@ -65,7 +63,7 @@ def _unpacked(path: Path, room: int) -> IO[bytes] | None:
                 kind, length = _TAG.unpack(zlib.decompressobj().decompress(packed, _TAG.size))
                 if kind != _MATRIX or (room := room - _TAG.size - length) < 0:
                     return None
-                parts.append(imagecodecs.deflate_decode(packed, out=_TAG.size + length))
+                parts.append(bytes(imagecodecs.deflate_decode(packed, out=_TAG.size + length)))
                 if len(parts[-1]) != _TAG.size + length:
                     return None
         except (struct.error, zlib.error, imagecodecs.DeflateError):

@@ -14,7 +14,14 @@ from multilinear.engine.arrays import Array
 from multilinear.engine.memory import allocate, release_pages
 from multilinear.engine.threads import run_map
 from multilinear.errors import MultilinearError
-from multilinear.io.arrays.table_runs import Batch, Columns, narrowest, plain_numbers, quick_batch
+from multilinear.io.arrays.table_runs import (
+    Batch,
+    Columns,
+    narrowest,
+    of_digits,
+    of_numbers,
+    plain_numbers,
+)
 from multilinear.io.tables import RUN_LENGTH, Row, Run
 
 CELLS_AT_ONCE = 50_000
@@ -76,9 +83,11 @@ def _batches(
             yield _of_rows(some, columns, marks, path)
 
     def of_runs(runs: Iterator[Run]) -> Iterator[Batch]:
-        while some := list(islice(runs, 1 + min(15, memory // (64 * RUN_LENGTH)))):
-            batches = run_map(lambda run: quick_batch(run, columns), some)
-            for run, batch in zip(some, batches, strict=True):
+        while some := list(islice(runs, 1 + min(7, memory // (64 * RUN_LENGTH)))):
+            # Only this way frees the GIL, so the others would gain nothing from threads.
+            quickest = run_map(lambda run: of_digits(run, columns), some)
+            for run, found in zip(some, quickest, strict=True):
+                batch = found or of_numbers(run, columns)
                 yield from [batch] if batch else of_rows(run.rows())
 
     alike: Iterator[Any]

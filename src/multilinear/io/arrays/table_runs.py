@@ -9,9 +9,6 @@ import numpy as np
 from multilinear.engine.arrays import Array
 from multilinear.io.tables import Run
 
-#: Whole numbers of up to so many digits are read by arithmetic on their characters.
-MOST_DIGITS = 5
-
 
 @dataclass(frozen=True)
 class Columns:
@@ -63,11 +60,7 @@ def plain_numbers(
         return None
 
 
-def quick_batch(run: Run, columns: Columns) -> Batch | None:
-    return _of_digits(run, columns) or _of_numbers(run, columns)
-
-
-def _of_digits(run: Run, columns: Columns) -> Batch | None:
+def of_digits(run: Run, columns: Columns) -> Batch | None:
     """For lines that hold only short whole numbers, as most tables of pixels do."""
     characters = np.frombuffer(run.content, np.uint8)
     digits = characters - np.uint8(ord("0"))
@@ -82,16 +75,7 @@ def _of_digits(run: Run, columns: Columns) -> Batch | None:
     ends = ends.reshape(shape)
     if (characters[ends[:, -1] + 1] != ord("\n")).any():
         return None
-    # At each digit, the number that ends there: each round adds the digit one place further back.
-    numbers, reaches = digits.astype(np.uint16), is_digit
-    for place in range(1, MOST_DIGITS + 1):
-        if not (reaches := reaches[1:] & is_digit[:-place]).any():
-            break
-        numbers = numbers.astype(np.uint32) if place == 4 else numbers
-        numbers[place:] += (digits[:-place] * reaches.view(np.uint8)) * numbers.dtype.type(
-            10**place
-        )
-    else:
+    if (numbers := _numbers_ending_at_each(digits, is_digit)) is None:
         return None
 
     def cells(column: int) -> list[str]:
@@ -103,7 +87,23 @@ def _of_digits(run: Run, columns: Columns) -> Batch | None:
     return Batch(values, list(map(cells, columns.others)), False)
 
 
-def _of_numbers(run: Run, columns: Columns) -> Batch | None:
+def _numbers_ending_at_each(digits: Array, is_digit: Array) -> Array | None:
+    """Each round doubles the digits that are taken in. There is no result past eight of them."""
+    # From place `span` on: whether the number goes on that far back.
+    numbers, goes_on = digits, is_digit[1:] & is_digit[:-1]
+    for span, dtype in ((1, np.uint8), (2, np.uint16), (4, np.uint32)):
+        if not goes_on.any():
+            return numbers
+        earlier = (numbers[:-span] * goes_on.view(np.uint8)).astype(dtype, copy=False)
+        earlier *= 10**span
+        numbers = numbers.astype(dtype, copy=False)
+        numbers[span:] += earlier
+        goes_on = goes_on[span:] & goes_on[:-span]
+    return None if goes_on.any() else numbers
+
+
+def of_numbers(run: Run, columns: Columns) -> Batch | None:
+    """For lines of equal width, with no value missing."""
     text, separator, width = run.content.decode(), run.separator, columns.width
     lines = text.split("\n")[:-1]
     if "\0" in text or any(line.count(separator) != width - 1 for line in lines):
