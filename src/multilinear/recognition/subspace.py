@@ -61,7 +61,6 @@ def fit_subspaces(
 def _fit(data: Data, groups: Array, rank: int, image_ranks: RankRequest | None) -> SubspaceMatcher:
     """Samples whose group is negative are left out."""
     bases = np.zeros((prod(data.shape[1:]), groups.max() + 1, rank), data.dtype)
-
     most = int(np.bincount(groups[groups >= 0]).max())
     is_tiny = most**2 * len(bases) <= TINY_SOLVE and most * bases[..., 0].size <= CACHE_ELEMENTS
     if is_tiny and image_ranks is None and data.source.memory >= CACHE_ELEMENTS * WORK_BYTES:

@@ -235,9 +235,8 @@ class ModewiseModel(Reducer):
         mean = None if self.mean is None else backend.put(self.mean, dtype)
         if factors and prod(self.sample_shape) * self.core_size <= KRONECKER_UP_TO:
             modes = zip(self.factors, self.sample_shape, strict=True)
-            whole = backend.put(
-                reduce(np.kron, (np.eye(n) if u is None else u for u, n in modes)), dtype
-            )
+            matrices = [np.eye(length) if factor is None else factor for factor, length in modes]
+            whole = backend.put(reduce(np.kron, matrices), dtype)
 
             def encode_flat(block: Array) -> Array:
                 centred = kernels.cast(block, dtype, mean)

@@ -94,7 +94,7 @@ def _numbers_ending_at_each(digits: Array, is_digit: Array) -> Array | None:
     for span, dtype in ((1, np.uint8), (2, np.uint16), (4, np.uint32)):
         if not goes_on.any():
             return numbers
-        earlier = (numbers[:-span] * goes_on.view(np.uint8)).astype(dtype, copy=False)
+        earlier: Array = (numbers[:-span] * goes_on.view(np.uint8)).astype(dtype, copy=False)
         earlier *= 10**span
         numbers = numbers.astype(dtype, copy=False)
         numbers[span:] += earlier

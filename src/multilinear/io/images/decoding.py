@@ -32,8 +32,9 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 def _read_netpbm(content: bytes, wanted: Wanted) -> Decoded:
     extras = Extras(dropped=netpbm.dropped_from_header(content)) if wanted.extras else NO_EXTRAS
     image = wanted.from_array(netpbm.read_pixels(content), extras)
-    if image.pixels.base is content and content.endswith(image.pixels.data):
-        image.raw_header = content[: -image.pixels.nbytes]
+    base: object = image.pixels.base
+    if base is content:  # Nothing has converted them.
+        image.raw_header = netpbm.header_of(content)
     return image
 
 

@@ -17,6 +17,10 @@ _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _HEADER = re.compile(rb"P([2356])" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
 
 
+def header_of(content: bytes) -> bytes | None:
+    return header[0] if (header := _HEADER.match(content)) else None
+
+
 def dropped_from_header(content: bytes) -> frozenset[str]:
     """The kinds of thing in the header that the pixels do not keep."""
     header = _HEADER.match(content)

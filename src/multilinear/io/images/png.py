@@ -49,12 +49,13 @@ def _is_plain_png(content: bytes) -> bool:
 def png_of(values: Array, profile: bytes | None) -> bytes:
     """The file of 8- or 16-bit `values`. A second or a fourth band is their opacity."""
     height, width, bands = np.atleast_3d(values).shape
-    rows = np.ascontiguousarray(values, f">u{values.itemsize}").reshape(height, -1).view(np.uint8)
+    big_endian = values.astype(f">u{values.itemsize}", "C", "equiv", copy=False)
+    rows = big_endian.reshape(height, -1).view(np.uint8)
     filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
     filtered[:, 0], filtered[0, 1:] = _UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     # libdeflate is twice as fast as zlib. Higher levels take far longer, for a tenth less.
-    stream = bytes(imagecodecs.deflate_encode(filtered, level=1))
+    stream = bytes(imagecodecs.deflate_encode(filtered.tobytes(), level=1))
     header = struct.pack(">IIBB3x", width, height, 8 * values.itemsize, _COLOUR_TYPES[bands])
     chunks = [b"IHDR" + header]
     chunks += [b"iCCP" + b"ICC Profile\0\0" + zlib.compress(profile)] if profile else []

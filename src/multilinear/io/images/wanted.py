@@ -23,7 +23,7 @@ class Decoded:
     #: At that depth, and in the size and colour that were asked for.
     pixels: Array
     extras: Extras
-    #: The file's first bytes, if all the rest are `pixels` as they lie in memory.
+    #: The file's header, if `pixels` follow it just as they lie in memory.
     raw_header: bytes | None = None
 
 
