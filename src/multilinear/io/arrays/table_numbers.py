@@ -90,9 +90,9 @@ def _batches(
                 batch = found or of_numbers(run, columns)
                 yield from [batch] if batch else of_rows(run.rows())
 
-    alike: Iterator[Any]
     for kind, alike in groupby(parts, type):
-        yield from (of_runs if kind is Run else of_rows)(alike)
+        read: Any = of_runs if kind is Run else of_rows
+        yield from read(alike)
 
 
 def _of_rows(rows: list[Row], columns: Columns, marks: dict[str, int], path: Path) -> Batch:
