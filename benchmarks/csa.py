@@ -36,6 +36,16 @@ def tensorly(ranks, dtype, **options):
     return fit
 
 
+def tensorly_at_our_error(ranks, x):
+    """With the fewest sweeps that come within 1.0001 times our error, or else with 32."""
+    allowed = 1.0001 * measure(x, ours(ranks)(x))[0]
+    for sweeps in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32):
+        fit = partial(tensorly(ranks, np.float32, n_iter_max=sweeps, tol=0), x)
+        if measure(x, fit())[0] <= allowed:
+            break
+    return fit
+
+
 def pyttb(ranks):
     from pyttb import hosvd, tensor
 
@@ -87,6 +97,16 @@ def case(data, ranks, target=2):
     return Case(name, data, on_array(contenders), measure, target, "TensorLy, converged", floor)
 
 
+def equal_error_case(data, ranks):
+    """For the data on which two sweeps of TensorLy end visibly above our error."""
+    contenders = {
+        **on_array({OURS: partial(ours, ranks)}),
+        "TensorLy": partial(tensorly_at_our_error, ranks),
+    }
+    name = f"CSA.fit {data} {'x'.join(map(str, ranks))}, at equal error"
+    return Case(name, data, contenders, measure, floor=floor)
+
+
 def by_error_case(data, max_error):
     """pyttb splits the error evenly among the modes, and so keeps more numbers."""
 
@@ -130,10 +150,12 @@ CASES = [
     case("fei-1400", (20, 20), 15),
     case("fei-1400", (100, 100), 10),
     case("tiny", (8, 6)),
+    equal_error_case("tiny", (8, 6)),
     case("tiles", (4, 4)),
     case("colour", (40, 30, 2)),
     case("order-5", (6, 6, 3, 4, 3)),
     case("huge", (100, 100)),
+    equal_error_case("huge", (100, 100)),
     case("wide", (220, 300)),
     case("wide-float", (30, 30)),
     by_error_case("small", 0.05),

@@ -57,11 +57,19 @@ DATA = {
 
 
 def timed(job, least_runs=1):
-    """The best of `least_runs`, or of 3 if they are short, and the result."""
-    seconds, result = worker.best_time(job, least_runs)
-    if seconds < 3:
-        seconds = min(seconds, worker.best_time(job, 3 - least_runs)[0])
+    """The best of `least_runs`, of 3 if they are short or of 1 if very long, and the result."""
+    seconds, result = worker.best_time(job, 1)
+    if more := 2 if seconds < 3 else (least_runs - 1) * (seconds < 25):
+        del result
+        again, result = worker.best_time(job, more)
+        seconds = min(seconds, again)
     return seconds, result
+
+
+def projection(x, factors):
+    """The operations that give the cores, without which no error is known."""
+    (rows, rank), (_, across) = (factor.shape for factor in factors[:2])
+    return 2 * x.size * rank * (1 + across / rows)
 
 
 def one_fit(path, contender, options):
@@ -83,7 +91,7 @@ def one_fit(path, contender, options):
         "ranks": fitted.ranks_,
         "error": fitted.relative_error_,
         "compression": fitted.compression_ratio_,
-        "operations": csa.floor(x, (factors,))[0],
+        "operations": csa.floor(x, (factors,))[0] if ranks else projection(x, factors),
     }
 
 

@@ -30,7 +30,7 @@ NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
 ALWAYS_DIRECT = 128
 MAX_PASSES = 300
-#: An iteration over this many elements, or over data that each pass must fetch, has a looser
+#: An iteration over this many float32 elements, or over data that each pass must fetch, has a looser
 #: tolerance. The values are then right to about its square.
 LARGE, LARGE_TOLERANCE, FETCHED_TOLERANCE = 10_000_000, 1e-3, 1e-2
 #: An iteration over samples starts from the directions of up to this many of them.
@@ -307,7 +307,8 @@ def _solve_by_iteration(
 def _loosened(matrix: Unfolding, tolerance: float) -> float:
     if matrix.data.source.is_out_of_core:
         return max(tolerance, FETCHED_TOLERANCE)
-    return max(tolerance, LARGE_TOLERANCE if prod(matrix.data.shape) >= LARGE else 0)
+    is_large = matrix.data.dtype == SINGLE and prod(matrix.data.shape) >= LARGE
+    return max(tolerance, LARGE_TOLERANCE if is_large else 0)
 
 
 def _start(matrix: Unfolding, width: int) -> Array | None:
