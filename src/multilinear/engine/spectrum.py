@@ -30,8 +30,8 @@ NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
 ALWAYS_DIRECT = 128
 MAX_PASSES = 300
-#: An iteration over this many float32 elements, or over data that each pass must fetch, has a looser
-#: tolerance. The values are then right to about its square.
+#: An iteration over this many float32 elements, or over data that each pass must fetch, has a
+#: looser tolerance. The values are then right to about its square.
 LARGE, LARGE_TOLERANCE, FETCHED_TOLERANCE = 10_000_000, 1e-3, 1e-2
 #: An iteration over samples starts from the directions of up to this many of them.
 STARTING_SAMPLES = 512
