@@ -104,10 +104,10 @@ class Blocking:
         return prod(shape) / min(1, self.shrink) < min(2 * SMALLEST_SHARE, memory // 64)
 
     def plan(self, shape: Shape, itemsize: int, memory: int, cores: int) -> tuple[list[Tile], int]:
-        """The blocks, and how many threads can work on them within half of `memory`."""
+        """The blocks, and how many threads can work on them in a third of `memory`."""
         total = prod(shape)
         # Past 250 MB, more room buys no speed.
-        room = min(memory // 2, max(250_000_000, 4 * self.fixed_bytes))
+        room = min(memory // 3, max(250_000_000, 4 * self.fixed_bytes))
         element_bytes = WORK_BYTES / self.shrink + itemsize
         smallest = max(
             prod(shape[axis] for axis in self.whole), SMALLEST_SHARE * min(1, self.shrink)

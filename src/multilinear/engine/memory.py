@@ -1,10 +1,12 @@
 """Stay within the memory budget: refuse early, spill to disk, reuse buffers, and drop pages."""
 
+import ctypes
 import errno
 import mmap
 import os
 import re
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -188,6 +190,12 @@ def release_pages(view: object) -> None:
         low, high = _within(mapping, np.asarray(view))
         start = max(0, low - FAULT_AROUND) // mmap.PAGESIZE * mmap.PAGESIZE
         mapping.madvise(mmap.MADV_DONTNEED, start, high + FAULT_AROUND - start)
+
+
+def release_heap() -> None:
+    """Have glibc give back freed blocks, which it keeps for each thread, outside any budget."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def load_pages(view: Array) -> Array:

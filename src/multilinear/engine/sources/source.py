@@ -22,6 +22,7 @@ from multilinear.engine.memory import (
     gather_sparingly,
     load_pages,
     parse_memory,
+    release_heap,
     release_pages,
     require_memory,
     require_whole,
@@ -130,8 +131,11 @@ class Source:
             work(box, self._holding(part))
             release_pages(part)
 
+        boxes, read = self.parts(whole)
+        if len(boxes) > 1:
+            release_heap()
         with own_cores():
-            read_ahead(*self.parts(whole), process)
+            read_ahead(boxes, read, process)
         self._count_pass()
 
     def _count_pass(self) -> None:
