@@ -66,3 +66,11 @@ def test_the_photograph_example(workspace, monkeypatch, arguments):
     monkeypatch.setattr(sys, "argv", ["photograph_svd.py", *arguments])
     runpy.run_path(str(ROOT / "examples" / "photograph_svd.py"))
     assert Path("photograph-svd.png").stat().st_size > 10_000
+
+
+def test_the_parallel_clouds_defeat_only_the_first_component(command, monkeypatch, capsys):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    runpy.run_path(str(ROOT / "examples" / "parallel_clouds.py"))
+    first, selected, lda = map(int, re.findall(r"(\d+)% right", capsys.readouterr().out))
+    assert first < 60 < 98 < min(selected, lda)
+    assert Path("parallel-clouds.png").stat().st_size > 10_000

@@ -12,7 +12,8 @@ from sklearn.datasets import load_digits, load_sample_images
 
 import multilinear as ml
 from benchmarks import portraits
-from multilinear.faces import cascade, prior, proposals, refine
+from multilinear.faces import cascade, prior, proposals, refine, tally
+from multilinear.faces.finder import Finder
 from multilinear.faces.picture import Frame, Picture
 
 #: The middle of the astronaut's face, as (column, row), and about its width.
@@ -44,7 +45,9 @@ def pasted(scene, picture, place):
     return np.asarray(scene)
 
 
-def test_the_cascade_passes_the_windows_that_a_plain_loop_passes(portrait):
+@pytest.mark.parametrize("searched", [0, 1000], ids=["plain", "compiled"])
+def test_the_cascade_passes_the_windows_that_a_plain_loop_passes(portrait, monkeypatch, searched):
+    monkeypatch.setattr(tally.searched, "pictures", searched)
     pixels = np.asarray(Image.fromarray(portrait).convert("L").resize((70, 70)))[8:48, 14:54]
 
     def depth(window):
@@ -65,6 +68,25 @@ def test_the_cascade_passes_the_windows_that_a_plain_loop_passes(portrait):
         place: passed for place, passed in depths.items() if passed >= 4
     }
     assert max(found) == 20
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 255])
+def test_compiled_loops_give_the_very_same_faces_and_cuts(portrait, monkeypatch, rng, scale):
+    picture = Picture.in_grey(portrait * scale)
+    centres, sides = rng.normal(0, 200, (2, 40, 2)).view(complex)[..., 0]
+    frames, found = [*map(Frame, centres, sides)], []
+    for searched in (0, 1000):
+        monkeypatch.setattr(tally.searched, "pictures", searched)
+        found.append((prior.finder().faces(picture), picture.cuts(frames, 9, 7).tolist()))
+    assert found[0] == found[1]
+    assert len(found[0][0]) == 1
+
+
+def test_enrolment_searches_each_picture_once(portrait, monkeypatch):
+    search, calls = Finder.faces, []
+    monkeypatch.setattr(Finder, "faces", lambda *a, **k: calls.append(a) or search(*a, **k))
+    ml.Recognizer().fit(np.stack([portrait, portrait[:, ::-1]]), ["Eileen"] * 2)
+    assert len(calls) == 2
 
 
 def test_a_cut_is_the_picture_turned_and_shrunk(rng):

@@ -15,6 +15,7 @@ from multilinear.faces.finder import Finder
 from multilinear.io.model_file import read_container
 from multilinear.recognition.calibrate import prediction_bound
 from multilinear.recognition.evaluation import held_out_masks
+from multilinear.recognition.match import Enrolled
 from multilinear.recognition.pipeline import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
@@ -102,6 +103,18 @@ def test_a_looser_rate_lowers_the_threshold(people):
 
 @pytest.mark.parametrize("method", METHODS)
 class TestEveryMethod:
+    def test_shortened_features_give_the_same_scores(self, method, people):
+        steps, images = METHODS[method], people[0][:60].astype(np.float32) + 1000
+        images[7], groups = images[6], np.arange(48) // 6
+        long = steps.describe(images)
+        short = steps.shortened(long, (40, 32))
+        assert (short.shape[1] < long.shape[1] / 2) == (steps.plain_features is not None)
+        found, expected = (
+            steps.fit(Enrolled(rows[:48], groups, {}, (40, 32))).match(rows[48:]).values
+            for rows in (short, long)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.ptp(expected))
+
     def test_noise_and_blanks_are_unknown(self, method, people, rng):
         x, y, enrolled = people
         recognizer = ml.Recognizer(method, 0.2).fit(x[enrolled], y[enrolled])

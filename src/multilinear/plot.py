@@ -1,7 +1,7 @@
 """Figures. Each draws on the matplotlib axes that it is given, and returns them."""
 
-from collections.abc import Mapping, Sequence
-from itertools import cycle
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,16 @@ LINES: list[dict[str, Any]] = [
     {"color": "#000000", "linestyle": (0, (5, 1, 1, 1, 1, 1))},
     {"color": "#E69F00", "linestyle": (0, (8, 3))},
 ]
+MARKERS = "s^xDv+"
+
+
+def _styles(marker: str = "") -> Iterator[dict[str, Any]]:
+    """`LINES` in turn. Each later round has its own marker, and other dashes for a colour."""
+    for number in count():
+        turn, place = divmod(number, len(LINES))
+        dashes = LINES[(place + turn) % len(LINES)]["linestyle"]
+        shape = (marker, *MARKERS)[turn % (1 + len(MARKERS))]
+        yield LINES[place] | {"linestyle": dashes, "marker": shape, "markersize": 4 if turn else 6}
 
 
 def image_rows(axes: Axes, rows: Mapping[str, Array], white: float = 255) -> Axes:
@@ -93,7 +103,7 @@ def probe_and_matches(
 def match_rank_curves(axes: Axes, results: Mapping[str, Result]) -> Axes:
     """The share of probes whose person is among the first so many candidates."""
     ranks = np.arange(1, 1 + min(20, max(2, *(result.ranks.max() for result in results.values()))))
-    for (name, result), style in zip(results.items(), cycle(LINES), strict=False):
+    for (name, result), style in zip(results.items(), _styles(), strict=False):
         axes.plot(ranks, 100 * (result.ranks[:, None] <= ranks).mean(axis=0), label=name, **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return _labelled(axes, "Candidates considered", "Right person among them (%)")
@@ -101,7 +111,7 @@ def match_rank_curves(axes: Axes, results: Mapping[str, Result]) -> Axes:
 
 def open_set_curves(axes: Axes, results: Mapping[str, Result]) -> Axes:
     """Known images named against strangers accepted. A dot marks the calibrated threshold."""
-    for (name, result), style in zip(results.items(), cycle(LINES), strict=False):
+    for (name, result), style in zip(results.items(), _styles(), strict=False):
         if (found := result.open_set) is not None:
             axes.plot(*(100 * share for share in found.curve()), label=name, **style)
             axes.plot(
@@ -120,7 +130,13 @@ def open_set_curves(axes: Axes, results: Mapping[str, Result]) -> Axes:
 def _labelled(axes: Axes, x: str, y: str) -> Axes:
     axes.set(xlabel=x, ylabel=y)
     axes.grid(alpha=0.3)
-    axes.legend()
+    if (lines := len(axes.get_legend_handles_labels()[0])) <= len(LINES):
+        axes.legend()
+    else:
+        columns = -(-lines // 12)
+        axes.legend(
+            ncols=columns, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3
+        )
     return axes
 
 
@@ -128,8 +144,7 @@ def similarity_history(
     axes: Axes, histories: Mapping[str, Sequence[float]], tol: float = 0.001
 ) -> Axes:
     """One mode's similarity against the sweep, as a line per named fit."""
-    for (name, values), style in zip(histories.items(), cycle(LINES), strict=False):
-        axes.plot(range(1, len(values) + 1), values, marker=".", label=name, **style)
+    _draw_curves(axes, {n: (range(1, len(v) + 1), v) for n, v in histories.items()}, marker=".")
     axes.axhline(1 - tol, color="grey", linewidth=0.6)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_ylim(0, 1.03)
@@ -142,6 +157,12 @@ def error_against_compression(axes: Axes, curves: Mapping[str, Curve], measure: 
     axes.set_xscale("log")
     _plain_numbers(axes.xaxis)
     return _labelled(axes, "Compression ratio (numbers)", measure)
+
+
+def error_against_samples(axes: Axes, curves: Mapping[str, Curve], measure: str) -> Axes:
+    """Each method's (numbers of training samples, errors). `measure` labels the errors' axis."""
+    error_against_compression(axes, curves, measure).set(xlabel="Training samples", ylim=(0, None))
+    return axes
 
 
 def spectra(axes: Axes, eigenvalues: Mapping[str, Array]) -> Axes:
@@ -163,11 +184,16 @@ def cost_against_rank(axes: Axes, curves: Mapping[str, Curve], measure: str) -> 
 
 
 def _draw_curves(axes: Axes, curves: Mapping[str, Curve], marker: str) -> None:
-    for (name, curve), style in zip(curves.items(), cycle(LINES), strict=False):
-        axes.plot(*curve, marker=marker, label=name, **style)
+    for (name, curve), style in zip(curves.items(), _styles(marker), strict=False):
+        axes.plot(*curve, label=name, **style)
 
 
 def _plain_numbers(axis: Axis) -> None:
-    axis.set_major_locator(LogLocator(subs=(1, 3)))
+    """Round numbers on a log scale, few enough that their labels stay apart on a narrow figure."""
+    low, high = axis.get_view_interval()
+    decades = np.log10(high / low)
+    steps = (1, 2, 5) if decades <= 2 else (1, 3) if decades <= 3 else (1,)
+    is_short = decades < 0.8
+    axis.set_major_locator(MaxNLocator(5) if is_short else LogLocator(subs=steps, numticks=7))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")

@@ -40,14 +40,25 @@ def study_options(parser: argparse.ArgumentParser) -> None:
         metavar="N|rank",
         help="the view mode's rank; 'rank' follows the ladder (default: all)",
     )
+    parser.add_argument(
+        "--show-view",
+        metavar="VIEW",
+        help="the view in the pictures, by name or by place from 1 (default: the most typical)",
+    )
+    parser.add_argument(
+        "--convergence-only",
+        action="store_true",
+        help="only fit by the published rule, at every rank, and report how that converges",
+    )
 
 
 def study(arguments: argparse.Namespace) -> Report:
     """Run the whole CSA experiment on a collection, and write it up as one page."""
     options.check_output(arguments, folder=True)
-    chosen = options.given(arguments, "ranks", "colours", "views")
+    chosen = options.given(arguments, "ranks", "colours", "views", "show_view", "convergence_only")
     report = ml.study(options.source(arguments), arguments.output, **chosen)
-    return report | {"recommended": Table(report["recommended"], _row)}
+    recommended, sweeps = Table(report["recommended"], _row), Table(report["sweeps"], _in_words)
+    return report | {"recommended": recommended, "sweeps": sweeps}
 
 
 def info_options(parser: argparse.ArgumentParser) -> None:
@@ -60,10 +71,12 @@ def info(arguments: argparse.Namespace) -> Report:
 
 
 def _row(record: dict[str, object]) -> dict[str, object]:
-    return {
-        key.replace("_", " "): record[key]
-        for key in ("quality", "ranks", "psnr", "peak", "compression_ratio")
-    }
+    keys = ("quality", "ranks", "psnr", "peak", "compression_ratio")
+    return _in_words({key: record[key] for key in keys})
+
+
+def _in_words(record: dict[str, object]) -> dict[str, object]:
+    return {key.replace("_", " "): "-" if value is None else value for key, value in record.items()}
 
 
 def _view_rank(text: str) -> int | str | None:

@@ -26,7 +26,7 @@ from multilinear.io.dataset import (
     is_ragged,
 )
 from multilinear.io.labels import Classes, as_known
-from multilinear.recognition.calibrate import check_threshold
+from multilinear.recognition.by_hand import check_threshold
 from multilinear.recognition.classifiers import Classifier, Features, described
 from multilinear.recognition.enrolment import Passed, extended_gallery, gallery_without, new_gallery
 from multilinear.recognition.framing import Find
@@ -100,8 +100,7 @@ class Recognizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifying[
     @property
     def threshold_(self) -> float:
         """The least score that `identify` accepts; infinite where only near copies pass."""
-        chosen = check_threshold(self.threshold)
-        threshold = self.model_.calibration.threshold if chosen is None else chosen
+        threshold = self.model_.calibration.given(check_threshold(self.threshold)).threshold
         return np.inf if threshold is None else threshold
 
     def fit(

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from multilinear.engine.arrays import Array
+from multilinear.faces.tally import searched
 
 #: The side of a window, in pixels.
 WINDOW = 24
@@ -21,6 +22,8 @@ WINDOW = 24
 DENSE_STAGES = 3
 #: The (row, column) of each outer block, from the byte's highest bit to its lowest.
 _RING = np.array([(0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)])
+#: Votes are whole numbers, so many to the unit, whose sums do not depend on their order.
+VOTE = 2**24
 _BITS = (128 >> np.arange(8)).astype(np.uint8)
 
 
@@ -30,7 +33,7 @@ class Stage:
     blocks: Array
     #: (patterns, 256): the vote for each value of the byte.
     votes: Array
-    threshold: float
+    threshold: int
 
 
 @cache
@@ -43,11 +46,11 @@ def stages() -> list[Stage]:
 
     blocks, found = table(root, "rect", int), []
     for stage in root.iterfind("cascade/stages/_"):
-        nodes, leaves = table(stage, "internalNodes", int), table(stage, "leafValues", np.float32)
+        nodes, leaves = table(stage, "internalNodes", int), table(stage, "leafValues", float)
         chosen = np.unpackbits(nodes[:, 3:].astype("<i4").view(np.uint8), 1, bitorder="little")
-        votes = np.where(chosen, leaves[:, :1], leaves[:, 1:])
+        votes = np.rint(VOTE * np.where(chosen, leaves[:, :1], leaves[:, 1:])).astype(np.int32)
         # Some thresholds equal a sum of votes, up to rounding.
-        threshold = table(stage, "stageThreshold", float).item() - 1e-5
+        threshold = round(VOTE * (table(stage, "stageThreshold", float).item() - 1e-5))
         found.append(Stage(blocks[nodes[:, 2]], votes, threshold))
     return found
 
@@ -57,23 +60,58 @@ def scan(picture: Array, allowed: Array, least_depth: int) -> tuple[Array, Array
 
     `picture` is 8-bit. `allowed` marks the top left corners to try, on every second row.
     """
-    # Sums wrap around in 16 bits, but a block's own sum is small enough to come out right.
-    integral = np.pad(picture, (1, 0)).cumsum(0, np.uint16).cumsum(1, np.uint16)
+    depths_in = _compiled_depths if searched.repays_compiling else _depths
+    rows, columns, depths = depths_in(picture, allowed)
+    deep = np.flatnonzero(depths >= least_depth)
+    return 2 * rows[deep], columns[deep], depths[deep]
+
+
+def _integral_of(picture: Array) -> Array:
+    """Sums wrap around in 16 bits, but a block's own sum is small enough to come out right."""
+    return np.pad(picture, (1, 0)).cumsum(0, np.uint16).cumsum(1, np.uint16)
+
+
+def _compiled_depths(picture: Array, allowed: Array) -> tuple[Array, Array, Array]:
+    from multilinear.faces.loops import integral_of, passed_stages
+
+    (blocks, *table), integral = _in_one_table(), integral_of(picture)
+    rows, columns = np.nonzero(allowed)
+    places = (2 * integral.shape[1] * rows + columns).astype(np.uint32)
+    corners = _corners(blocks, integral.shape[1]).reshape(16, -1).T.astype(np.uint32, order="C")
+    if len(places) and places[-1] + corners.max() >= integral.size:
+        raise IndexError("A window reaches beyond the picture.")
+    return rows, columns, passed_stages(integral.ravel(), places, corners, *table)
+
+
+@cache
+def _in_one_table() -> tuple[Array, Array, Array, Array]:
+    blocks, votes, thresholds = zip(*(vars(stage).values() for stage in stages()), strict=True)
+    ends = np.cumsum([len(part) for part in blocks])
+    return np.vstack(blocks), np.vstack(votes), ends, np.array(thresholds)
+
+
+def _corners(blocks: Array, width: int) -> Array:
+    """(4, 4, patterns): the offsets of the blocks' corners, in a flat picture of that `width`."""
+    (left, top, wide, high), steps = blocks.T, np.arange(4)[:, None]
+    return np.asarray((top + steps * high)[:, None] * width + left + steps * wide)
+
+
+def _depths(picture: Array, allowed: Array) -> tuple[Array, Array, Array]:
+    integral = _integral_of(picture)
     rows, columns = np.nonzero(_dense_survivors(integral, allowed))
-    places, depths = 2 * rows * integral.shape[1] + columns, np.full(len(rows), DENSE_STAGES)
-    alive = np.arange(len(places))
+    places = 2 * integral.shape[1] * rows + columns
+    depths, alive = np.full(len(places), DENSE_STAGES), np.arange(len(places))
     for stage in stages()[DENSE_STAGES:]:
         if len(alive := alive[_passes(stage, integral, places[alive])]) == 0:
             break
         depths[alive] += 1
-    deep = depths >= least_depth
-    return 2 * rows[deep], columns[deep], depths[deep]
+    return rows, columns, depths
 
 
 def _dense_survivors(integral: Array, allowed: Array) -> Array:
     (height, width), alive = allowed.shape, allowed.copy()
     for stage in stages()[:DENSE_STAGES]:
-        total = np.zeros(alive.shape, np.float32)
+        total = np.zeros(alive.shape, np.int32)
         for (left, top, wide, high), votes in zip(stage.blocks.tolist(), stage.votes, strict=True):
             strips = integral[high:] - integral[:-high]
             sums = (strips[:, wide:] - strips[:, :-wide])[top:, left:]
@@ -88,10 +126,7 @@ def _dense_survivors(integral: Array, allowed: Array) -> Array:
 
 
 def _passes(stage: Stage, integral: Array, places: Array) -> Array:
-    left, top, wide, high = stage.blocks.T
-    steps = np.arange(4)[:, None]
-    offsets = (top + steps * high)[:, None] * integral.shape[1] + left + steps * wide
-    corners = integral.take(offsets[..., None] + places)
+    corners = integral.take(_corners(stage.blocks, integral.shape[1])[..., None] + places)
     strips = corners[1:] - corners[:-1]
     sums = strips[:, 1:] - strips[:, :-1]
     bits = (sums[*_RING.T] >= sums[1, 1]).view(np.uint8)

@@ -14,13 +14,14 @@ SIDE, CELLS, DIRECTIONS = 32, 10, 8
 
 def edges_under(picture: Picture, frames: Sequence[Frame]) -> Array:
     """A row for each frame: the strength of each direction in each cell, and then a 1."""
-    cuts = np.stack([picture.cut(frame, SIDE) for frame in frames])
-    down, across = np.gradient(in_logs(cuts), axis=(1, 2))
-    pool, surround, cosines, sines = _filters()
-    # Each direction takes the part of the gradient that lies within 45 degrees or so of it.
-    along = cosines * across[:, None] + sines * down[:, None]
-    strength = np.sqrt(down * down + across * across)
-    cells = pool.T @ np.maximum(along - 0.7 * strength[:, None], 0) @ pool
+    logs, (slope, directions, pool, surround) = in_logs(picture.cuts(frames, SIDE)), _filters()
+    across, down, strength = gradients = np.empty((3, *logs.shape), SINGLE)
+    np.matmul(logs, slope.T, out=across)
+    np.matmul(slope, logs, out=down)
+    np.sqrt(down * down + across * across, out=strength)
+    along = directions @ gradients.reshape(3, len(frames), -1).swapaxes(0, 1)
+    pooled = np.maximum(along, 0, out=along).reshape(-1, SIDE) @ pool
+    cells = pool.T @ pooled.reshape(len(frames), DIRECTIONS, SIDE, CELLS)
     nearby = surround.T @ cells.sum(axis=1, keepdims=True) @ surround
     cells /= nearby + 0.2 * nearby.mean(axis=(2, 3), keepdims=True) + 1e-3
     rows = np.sqrt(cells).reshape(len(frames), -1)
@@ -29,6 +30,9 @@ def edges_under(picture: Picture, frames: Sequence[Frame]) -> Array:
 
 @cache
 def _filters() -> list[Array]:
-    angles = 2 * np.pi / DIRECTIONS * np.arange(DIRECTIONS)[:, None, None]
+    angles = 2 * np.pi / DIRECTIONS * np.arange(DIRECTIONS)
+    # Each direction takes the part of the gradient that lies within 45 degrees or so of it.
+    directions = np.c_[np.cos(angles), np.sin(angles), np.full(DIRECTIONS, -0.7)]
+    slope = np.gradient(np.eye(SIDE), axis=0)
     pool, surround = blur_matrix(SIDE, CELLS, 0.45 * SIDE / CELLS), blur_matrix(CELLS, CELLS, 1.5)
-    return [part.astype(SINGLE) for part in (pool, surround, np.cos(angles), np.sin(angles))]
+    return [part.astype(SINGLE) for part in (slope, directions, pool, surround)]

@@ -20,6 +20,7 @@ from multilinear.faces.proposals import (
     profile_proposals,
     support_in_place,
 )
+from multilinear.faces.tally import searched
 
 #: A narrower face, in pixels, has too little detail to tell people apart.
 SMALLEST_FACE = 36
@@ -62,6 +63,7 @@ class Finder:
         self, picture: Picture, bystanders: bool = False, profiles: bool = True
     ) -> list[Face]:
         """The clear faces, largest first. Failing those, the likeliest thing, however faint."""
+        searched.pictures += 1
         smallest = max(SMALLEST_FACE, SMALLEST_SHARE * max(picture.shape))
         widths = 1.3 * min(picture.shape) * 2 ** (-np.arange(64) / SIZES_AN_OCTAVE)
         # The cascade's windows are a little wider or narrower than the faces in them.

@@ -1,5 +1,6 @@
 """A picture at every scale, and square cuts from it at any place, size and angle."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import log2
@@ -10,6 +11,7 @@ from PIL import Image, ImageFilter
 from multilinear.engine.arrays import SINGLE, Array
 from multilinear.engine.filters import LUMA
 from multilinear.errors import MultilinearError
+from multilinear.faces.tally import searched
 
 #: (left, top, width, height), in pixels.
 Box = tuple[int, int, int, int]
@@ -50,7 +52,10 @@ class Picture:
 
     def __init__(self, pixels: Array) -> None:
         self.shape, dtype = pixels.shape, np.uint8 if pixels.dtype == np.uint8 else SINGLE
-        self._halvings = [np.ascontiguousarray(pixels, dtype)]
+        self._halvings = [np.ascontiguousarray(pixels, dtype).view()]
+        # As the later halvings are, so that one compiled loop serves all.
+        self._halvings[0].flags.writeable = False
+        self._in_bytes: dict[int, Image.Image] = {}
         if dtype is SINGLE and not np.isfinite(self._range).all():
             raise MultilinearError("An image in which faces are sought holds NaN or infinity.")
 
@@ -65,25 +70,36 @@ class Picture:
     def in_bytes(self, scale: float) -> Array:
         """The picture in 8 bits, with `scale` times as many pixels a side."""
         level = max(0, int(-log2(scale) - 0.5))
-        pixels, (height, width) = self._halved(level), self.shape
-        if pixels.dtype != np.uint8:
-            low, high = self._range
-            pixels = ((pixels - low) * (255 / (high - low or 1))).astype(np.uint8)
+        if level not in self._in_bytes:
+            if (pixels := self._halved(level)).dtype != np.uint8:
+                low, high = self._range
+                pixels = ((pixels - low) * (255 / (high - low or 1))).astype(np.uint8)
+            self._in_bytes[level] = Image.fromarray(pixels)
+        height, width = self.shape
         size = round(width * scale), round(height * scale)
         whole = (0, 0, width / 2**level, height / 2**level)
-        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.LANCZOS, whole))
+        return np.asarray(self._in_bytes[level].resize(size, Image.Resampling.LANCZOS, whole))
 
     def cut(self, frame: Frame, rows: int, columns: int | None = None) -> Array:
         """The pixels under `frame`, which spans the columns. The picture's edge is repeated."""
+        return np.asarray(self.cuts([frame], rows, columns)[0])
+
+    def cuts(self, frames: Sequence[Frame], rows: int, columns: int | None = None) -> Array:
+        """Each frame's `cut`."""
         columns = columns or rows
         # Four samples to a pixel, each at most a stored pixel and a half apart, do not alias.
-        level = max(0, int(log2(frame.width / columns / 1.5)))
-        pixels, scale = self._halved(level), 0.5**level
-        points = complex(frame.side * scale) * grid(2 * rows, 2 * columns)
-        points += complex(frame.centre * scale - 0.5 - 0.5j)
-        fine = _bilinear(pixels, points.imag, points.real)
-        pairs = fine[::2] + fine[1::2]
-        return np.asarray(0.25 * (pairs[:, ::2] + pairs[:, 1::2]))
+        down, across = _steps(2 * rows, 2 * columns)
+        fine = np.empty((len(frames), 2 * rows, 2 * columns), SINGLE)
+        sample = _bilinear
+        if searched.repays_compiling:
+            from multilinear.faces.loops import bilinear as sample
+        for frame, out in zip(frames, fine, strict=True):
+            level = max(0, int(log2(frame.width / columns / 1.5)))
+            centre, side = frame.centre / 2**level - 0.5 - 0.5j, frame.side / 2**level
+            place = np.array([centre.real, centre.imag, side.real, side.imag], SINGLE)
+            sample(self._halved(level), place, down, across, out)
+        pairs = fine[:, ::2] + fine[:, 1::2]
+        return np.asarray(0.25 * (pairs[..., ::2] + pairs[..., 1::2]))
 
     @cached_property
     def _range(self) -> tuple[float, float]:
@@ -114,16 +130,22 @@ def evenly_lit(pixels: Array, radius: float) -> Array:
     return np.asarray((logs + (128 - shading.astype(np.int16))).clip(0, 255), np.uint8)
 
 
-@lru_cache(maxsize=8)
 def grid(rows: int, columns: int) -> Array:
     """The pixels' centres, about 0 and in widths of the whole."""
-    down, across = ((np.arange(count) + 0.5 - count / 2) / columns for count in (rows, columns))
+    down, across = _steps(rows, columns)
     return np.asarray(across + 1j * down[:, None], np.complex64)
 
 
-def _bilinear(pixels: Array, rows: Array, columns: Array) -> Array:
-    height, width = pixels.shape
-    rows, columns = rows.clip(0, height - 1), columns.clip(0, width - 1)
+@lru_cache(maxsize=8)
+def _steps(rows: int, columns: int) -> list[Array]:
+    return [((np.arange(n) + 0.5 - n / 2) / columns).astype(SINGLE) for n in (rows, columns)]
+
+
+def _bilinear(pixels: Array, place: Array, down: Array, across: Array, out: Array) -> None:
+    """Sample at the points centre + side * (across + 1j * down). `place` has their four parts."""
+    (height, width), (x, y, cosine, sine) = pixels.shape, place
+    rows = ((y + cosine * down)[:, None] + sine * across).clip(0, height - 1)
+    columns = ((x - sine * down)[:, None] + cosine * across).clip(0, width - 1)
     top, left = np.floor(rows), np.floor(columns)
     first = top.astype(np.intp) * width + left.astype(np.intp)
     # A neighbour beyond the edge has no weight, so any pixel will do for it.
@@ -131,4 +153,4 @@ def _bilinear(pixels: Array, rows: Array, columns: Array) -> Array:
         pixels.take(first + step, mode="clip").astype(SINGLE) for step in (0, 1, width, width + 1)
     )
     upper, lower = a + (columns - left) * (b - a), c + (columns - left) * (d - c)
-    return np.asarray(upper + (rows - top) * (lower - upper))
+    np.add(upper, (rows - top) * (lower - upper), out=out)

@@ -1,9 +1,11 @@
 """Places that may hold a face: clusters of a cascade's windows, at four sizes an octave."""
 
 import threading
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from math import exp
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +53,10 @@ def support_in_place(picture: Picture, frames: list[Frame]) -> Array:
     side, tiles = WINDOW + 6, []
     zooms = np.log(np.array([0.88, 1, 1.14]) * side / WINDOW)
     for frame in frames:
-        cuts = np.stack([picture.cut(frame.moved(0, zoom), side) for zoom in zooms])
+        cuts = picture.cuts([frame.moved(0, zoom) for zoom in zooms], side)
         cuts = ((cuts - cuts.min()) * (255 / (np.ptp(cuts) or 1))).astype(np.uint8)
-        lit = [evenly_lit(cut, SHADING) for cut in cuts]
+        # As the three colours of one picture, they are lit in one call.
+        lit = list(evenly_lit(cuts.transpose(1, 2, 0), SHADING).transpose(2, 0, 1))
         tiles += lit + [cut[:, ::-1] for cut in lit]
     which, _, _, weights = _scan_together(tiles, least_depth=6)
     both_ways = np.bincount(which // len(zooms), weights, 2 * len(frames)).reshape(-1, 2)
@@ -95,12 +98,18 @@ def opencv_profile_cascade() -> Any:
 
 def _windows(picture: Picture, widths: Array, unshaded: bool) -> Array:
     """(n, 4): the column, row, width and weight of each window of those `widths` that counts."""
-    levels = [np.pad(picture.in_bytes(WINDOW / width), MARGIN, "edge") for width in widths]
+    levels = [_with_margin(picture.in_bytes(WINDOW / width)) for width in widths]
     if unshaded:
         levels = [evenly_lit(level, SHADING) for level in levels]
     which, rows, columns, weights = _scan_together(levels, LEAST_DEPTH)
     centres = (np.stack([columns, rows]) + WINDOW / 2 - MARGIN) / WINDOW * widths[which]
     return np.column_stack([*centres, widths[which], weights])
+
+
+def _with_margin(level: Array) -> Array:
+    """As `numpy.pad` with "edge", in a third of the time."""
+    rows, columns = (np.arange(-MARGIN, length + MARGIN) for length in level.shape)
+    return level.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
 
 def _scan_together(levels: list[Array], least_depth: int) -> tuple[Array, Array, Array, Array]:
@@ -120,23 +129,24 @@ def _scan_together(levels: list[Array], least_depth: int) -> tuple[Array, Array,
 def _clusters(found: Array) -> list[Proposal]:
     """The weighted mean of each crowd of windows, the best supported first."""
     found = found[np.argsort(found[:, 1], kind="stable")]
-    centres, logs, weights = found[:, 0] + 1j * found[:, 1], np.log(found[:, 2]), found[:, 3]
-    left, proposals = np.ones(len(found), bool), []
+    places, weights = np.c_[found[:, :2], np.log(found[:, 2])], found[:, 3].copy()
+    rows, seeds, proposals = found[:, 1].tolist(), np.argsort(-weights, kind="stable"), []
 
-    def near(centre: complex, log_width: float) -> Array:
-        reach = 0.2 * np.exp(log_width)
-        band = slice(*np.searchsorted(found[:, 1], [centre.imag - reach, centre.imag + reach]))
-        close = (np.abs(centres[band] - centre) <= reach) & (np.abs(logs[band] - log_width) < 0.4)
-        return np.asarray(band.start + np.flatnonzero(close & left[band]))
+    def taken_near(column: float, row: float, log_width: float) -> tuple[Array, slice]:
+        """The weights in a band of rows of the windows there, which then weigh nothing more."""
+        reach = 0.2 * exp(log_width)
+        band = slice(bisect_left(rows, row - reach), bisect_left(rows, row + reach))
+        across, down, zoom = np.square(places[band] - (column, row, log_width)).T
+        taken = weights[band] * ((across + down <= reach**2) & (zoom < 0.4**2))
+        weights[band] -= taken
+        return taken, band
 
-    for seed in np.argsort(-weights, kind="stable"):
-        if not left[seed] or weights[seed] < LEAST_SUPPORT / 10:
-            continue
-        crowd = near(centres[seed], logs[seed])
-        shares = weights[crowd] / weights[crowd].sum()
-        centre, log_width = shares @ centres[crowd], shares @ logs[crowd]
-        crowd = np.union1d(crowd, near(centre, log_width))
-        left[crowd] = False
-        if (support := float(weights[crowd].sum())) >= LEAST_SUPPORT:
-            proposals.append(Proposal(Frame(complex(centre), complex(np.exp(log_width))), support))
+    for seed in seeds[weights[seeds] >= LEAST_SUPPORT / 10].tolist():
+        if weights[seed]:
+            crowd, band = taken_near(*places[seed].tolist())
+            column, row, log_width = (crowd @ places[band] / (support := crowd.sum())).tolist()
+            support += taken_near(column, row, log_width)[0].sum()
+            if support >= LEAST_SUPPORT:
+                frame = Frame(complex(column, row), complex(exp(log_width)))
+                proposals.append(Proposal(frame, float(support)))
     return sorted(proposals, key=lambda proposal: -proposal.support)

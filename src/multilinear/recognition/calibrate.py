@@ -46,6 +46,10 @@ class Calibration:
     def calibrated(self) -> bool:
         return self.fallback is None
 
+    def given(self, threshold: float | None) -> "Calibration":
+        """This or, with a `threshold` that was set by hand, one that accepts by that alone."""
+        return self if threshold is None else replace(self, threshold=threshold, fallback=None)
+
     @property
     def note(self) -> str | None:
         if self.calibrated:
@@ -66,14 +70,6 @@ def check_rate(rate: object) -> float:
     return float(rate)
 
 
-def check_threshold(threshold: object) -> float | None:
-    if threshold is not None and not (
-        isinstance(threshold, Real) and np.isfinite(float(threshold))
-    ):
-        raise MultilinearError(f"`threshold` must be a number, not {threshold!r}.")
-    return None if threshold is None else float(threshold)
-
-
 def calibrate(
     method: Method, matcher: Matcher, enrolled: Enrolled, rate: float, shared: Array
 ) -> Calibration:
@@ -84,9 +80,10 @@ def calibrate(
     rows = np.flatnonzero(~shared | shared.all())
     trials, conflicts = Trials.none(), []
     usable = enrolled if len(rows) == len(shared) else enrolled.subset(rows)
+    short = replace(usable, features=method.shortened(usable.features, usable.sample_shape))
     if usable.n_classes >= (2 if method.strangers else FEWEST_PEOPLE):
         with stage("Calibrating"):
-            trials = _held_out(method, usable, _people_folds(usable)).of_rows(rows)
+            trials = _held_out(method, short, _people_folds(usable)).of_rows(rows)
         conflicts = conflicts_in(
             method, trials, enrolled.groups, enrolled.features.__getitem__, rate
         )
@@ -99,7 +96,7 @@ def calibrate(
     # A bound that no new image of an enrolled person reaches says that too little was learnt.
     folds = _image_folds(usable) if method.cosine and 1 < usable.n_classes < FEW_PEOPLE else []
     if folds:
-        genuine = _held_out(method, usable, folds).scores
+        genuine = _held_out(method, short, folds).scores
         if bound > genuine.max():
             threshold = max(np.median(genuine), (genuine.max() + strangers.max(initial=0)) / 2)
             return replace(found, threshold=float(threshold), fallback="typical images")
@@ -164,8 +161,12 @@ def _held_out(method: Method, enrolled: Enrolled, folds: list[Array]) -> Trials:
         return Trials(np.flatnonzero(held), values.max(axis=1), members[values.argmax(axis=1)])
 
     parts: list[Trials] = []
-    run_all(tried, folds, parts.append, 4 if enrolled.features.nbytes < SMALL_FIT else 1)
+    run_all(tried, folds, parts.append, fits_at_once(enrolled.features))
     return Trials.joined(parts)
+
+
+def fits_at_once(features: Array) -> int:
+    return 4 if features.nbytes < SMALL_FIT else 1
 
 
 def prediction_bound(

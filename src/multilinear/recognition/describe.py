@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from multilinear.engine.arrays import SINGLE, Array, Shape
+from multilinear.engine.arrays import SINGLE, Array
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.filters import blur_matrix, resize_matrix
 from multilinear.engine.progress import stage
@@ -44,11 +44,6 @@ def fine_texture(faces: Array) -> Array:
     """As `_texture` at the three finest scales, each normalised by itself, whatever the focus."""
     magnitudes = _pooled_gabor(relative_brightness(faces), scales=3)
     return _unit(np.concatenate([_normalised(scale) for scale in magnitudes]).swapaxes(0, 1))
-
-
-def face_feature_widths(size: Shape) -> tuple[int, int]:
-    """The lengths of the first two parts of `face_features`."""
-    return 40 * (size[0] // 4) * (size[1] // 4), size[0] // 2 * SORTED_ROW
 
 
 def gradient_features(images: Array) -> Array:

@@ -16,7 +16,14 @@ from multilinear.io.dataset import Dataset
 from multilinear.io.labels import normal_form
 from multilinear.recognition.calibrate import calibrate, check_rate
 from multilinear.recognition.crowd import Crowd, chosen_teachers, is_crowd
-from multilinear.recognition.framing import Find, Framing, framing_of, is_fit_to_enrol, sightings
+from multilinear.recognition.framing import (
+    Find,
+    Framing,
+    Known,
+    framing_of,
+    is_fit_to_enrol,
+    sightings,
+)
 from multilinear.recognition.gallery import Gallery
 from multilinear.recognition.pipeline import METHODS, method_named
 from multilinear.recognition.prepare import require_room, roughness, working_samples
@@ -54,8 +61,9 @@ def new_gallery(
     data: Dataset, method: str, rate: float, find: Find = "auto", label: str | None = None
 ) -> tuple[Gallery[Any], Passed]:
     rate, _ = check_rate(rate), method_named(method)
-    framing = framing_of(data, find, method)
-    roster, shape, passed = _intake(data, method, framing, label)
+    known: Known = {}
+    framing = framing_of(data, find, method, known)
+    roster, shape, passed = _intake(data, method, framing, label, known)
     return replace(fit_gallery(method, shape, roster, rate, framing), find=find), passed
 
 
@@ -66,7 +74,7 @@ def extended_gallery(
         check_samples(data.samples.shape, gallery.sample_shape)
         # A roster holds floats, which no longer show the depth that they came in.
         gallery.check_scale(data.samples)
-    new, _, passed = _intake(data, gallery.method, gallery.framing, label)
+    new, _, passed = _intake(data, gallery.method, gallery.framing, label, {})
     gallery.check_scale(Source(new.samples))
     everybody = np.arange(len(gallery.roster.names))
     return _edited(gallery, gallery.roster.joined(new), everybody, rate), passed
@@ -158,7 +166,7 @@ def _edited(old: Gallery[Any], roster: Roster, kept: Array, rate: float | None) 
 
 
 def _intake(
-    data: Dataset, method: str, framing: Framing, label: str | None
+    data: Dataset, method: str, framing: Framing, label: str | None, known: Known
 ) -> tuple[Roster, Shape, Passed]:
     """The roster of `data`, and the shape of the samples that it was prepared from."""
     if not framing.is_scenes:
@@ -167,7 +175,7 @@ def _intake(
         return roster, source.shape[1:], Passed()
     if not data.options.get("skip_unreadable"):
         _labels(data, label)  # A fault in these should not wait for the search.
-    seen, labels = sightings(data), _labels(data, label)
+    seen, labels = sightings(data, known=known), _labels(data, label)
     names = np.array(data.names or [f"image {index}" for index in range(len(seen))], object)
     is_fit = np.array([is_fit_to_enrol(faces) for faces in seen])
     counts = np.array([sum(face.evidence >= CLEAR for face in faces) for faces in seen])

@@ -13,14 +13,22 @@ from multilinear.engine.data import sample_axes
 from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.source import Source
+from multilinear.engine.threads import run_all
 from multilinear.errors import MultilinearError
 from multilinear.faces.finder import LIKELY
 from multilinear.io.dataset import Dataset
 from multilinear.io.labels import class_indices
-from multilinear.recognition.calibrate import FEWEST_PEOPLE, check_rate
+from multilinear.recognition.calibrate import FEWEST_PEOPLE, check_rate, fits_at_once
 from multilinear.recognition.crowd import BATCH, CROWD_PEOPLE, Crowd, chosen_teachers, is_crowd
 from multilinear.recognition.enrolment import fit_gallery, roster_for
-from multilinear.recognition.framing import Find, Framing, framing_of, is_fit_to_enrol, sightings
+from multilinear.recognition.framing import (
+    Find,
+    Framing,
+    Known,
+    framing_of,
+    is_fit_to_enrol,
+    sightings,
+)
 from multilinear.recognition.match import Matcher
 from multilinear.recognition.pipeline import FACE_SIDE, Method, method_named
 from multilinear.recognition.prepare import PROBES_AT_ONCE
@@ -49,10 +57,11 @@ def default_methods(people: int) -> list[str]:
 
 
 def intakes_for(data: Dataset, methods: Sequence[str], find: Find) -> dict[str, Intake]:
-    framings = {name: framing_of(data, find, name) for name in methods if method_named(name)}
+    known: Known = {}
+    framings = {name: framing_of(data, find, name, known) for name in methods if method_named(name)}
     intakes = {}
     if any(framing.is_scenes for framing in framings.values()):
-        seen, blank = sightings(data), np.zeros((FACE_SIDE, FACE_SIDE), SINGLE)
+        seen, blank = sightings(data, known=known), np.zeros((FACE_SIDE, FACE_SIDE), SINGLE)
         source = Source(np.stack([faces[0].pixels if faces else blank for faces in seen]))
         has_face = np.array([any(face.evidence >= LIKELY for face in faces) for faces in seen])
         is_fit = np.array([is_fit_to_enrol(faces) for faces in seen])
@@ -78,8 +87,16 @@ def evaluate_methods(
     whole = min(intakes.values(), key=lambda intake: intake.framing.is_scenes)
     pictures = np.where(whole.has_face, picture_ids(whole.source), np.arange(len(labels)))
     masks, results = held_out_masks(groups, pictures, split, folds, train), {}
+    prepared: dict[object, _Prepared] = {}
     for name, intake in intakes.items():
-        trial = _Trial(name, intake, roster_for(name, intake.source, labels, None, conditions))
+        steps = method_named(name)
+        if (key := (intake.source, steps.size_for(intake.source.shape[1:]))) not in prepared:
+            # Only the last is kept: the default methods that share their samples are neighbours.
+            prepared = {key: _Prepared(roster_for(name, intake.source, labels).samples)}
+        own = conditions if steps.uses_conditions else None
+        trial = _Trial(
+            name, intake, Roster.of(prepared[key].samples, labels, None, own), prepared[key]
+        )
         with stage(f"Evaluating {name}"):
             probes, ranks, guesses, matched = trial.closed_set(masks)
             open_set = trial.open_set(masks, pictures, rate)
@@ -92,31 +109,48 @@ def evaluate_methods(
 
 
 @dataclass(frozen=True, eq=False)
+class _Prepared:
+    """Samples at one size. Each is described once, for all the rounds and the methods."""
+
+    samples: Array
+    _described: dict[object, Array] = field(default_factory=dict)
+
+    def features(self, steps: Method) -> Array:
+        # Crops are described in one of two ways, by the number of people who are enrolled.
+        describer = "as faces" if steps.strangers else steps.features
+        if (key := (describer, steps.plain_features)) not in self._described:
+            self._described[key] = self._describe(steps)
+        return self._described[key]
+
+    def _describe(self, steps: Method) -> Array:
+        samples = self.samples
+        if steps.features is None or samples.ndim == 2:
+            return steps.shortened(steps.describe(samples), samples.shape[1:])
+        # Half precision keeps a crowd within the budget, and moves its scores by about 1e-4.
+        dtype = np.float16 if len(samples) > 2 * PROBES_AT_ONCE else SINGLE
+        described = np.empty((len(samples), steps.describe(samples[:1]).size), dtype)
+        for start in range(0, len(samples), BATCH):
+            described[start : start + BATCH] = steps.describe(samples[start : start + BATCH])
+        return steps.shortened(described, samples.shape[1:])
+
+
+@dataclass(frozen=True, eq=False)
 class _Trial:
-    """One method on one collection. Each sample is described once, for all the rounds."""
+    """One method on one collection."""
 
     name: str
     intake: Intake
     roster: Roster
-    _described: dict[bool, Array] = field(default_factory=dict)
+    prepared: _Prepared
 
     def features(self, steps: Method, rows: Array) -> Array:
-        samples = self.roster.samples
-        if steps.features is None or samples.ndim == 2:
-            return steps.describe(samples[rows])
-        # Crops are described in one of two ways, by the number of people who are enrolled.
-        if (as_faces := bool(steps.strangers)) not in self._described:
-            # Half precision keeps a crowd within the budget, and moves its scores by about 1e-4.
-            dtype = np.float16 if len(samples) > 2 * PROBES_AT_ONCE else SINGLE
-            described = np.empty((len(samples), steps.describe(samples[:1]).size), dtype)
-            for start in range(0, len(samples), BATCH):
-                described[start : start + BATCH] = steps.describe(samples[start : start + BATCH])
-            self._described[as_faces] = described
-        return self._described[as_faces][rows].astype(SINGLE, copy=False)
+        features = self.prepared.features(steps)[rows]
+        return features.astype(np.promote_types(features.dtype, SINGLE), copy=False)
 
     def closed_set(self, masks: list[Array]) -> list[Array]:
-        groups, rounds, tick = self.roster.groups, [], ticker(len(masks))
-        for mask in masks:
+        groups, rounds = self.roster.groups, list[tuple[Array, ...]]()
+
+        def one_round(mask: Array) -> tuple[Array, ...]:
             probes, training = np.flatnonzero(mask), np.flatnonzero(~mask & self.intake.is_fit)
             if not len(training):
                 raise MultilinearError("No image that is left to train on shows one clear face.")
@@ -130,10 +164,10 @@ class _Trial:
             ranks = _ranks(scores.values, np.searchsorted(present, groups[probes]))
             # With no face, or with none of their own enrolled, a probe's person comes after all.
             ranks[~(found & np.isin(groups[probes], present))] = groups.max() + 2
-            rounds.append(
-                (probes, ranks, np.where(found, present[best], -1), np.where(found, matched, -1))
-            )
-            tick()
+            return probes, ranks, np.where(found, present[best], -1), np.where(found, matched, -1)
+
+        features = self.prepared.features(self.intake.framing.steps(self.name, groups.max() + 1))
+        run_all(one_round, masks, rounds.append, fits_at_once(features))
         return [np.concatenate(column) for column in zip(*rounds, strict=True)]
 
     def _matcher(self, steps: Method, rows: Array) -> Matcher:
@@ -177,9 +211,8 @@ class _Trial:
             for batch in np.array_split(probes, -(-len(probes) // BATCH) or 1):
                 scores, found = gallery.matcher.match(features(batch)), self.intake.has_face[batch]
                 right = present[scores.values.argmax(axis=1)] == roster.groups[batch]
-                accepted = np.array(
-                    [not why for why in gallery.refusals(scores, roster.samples[batch])]
-                )
+                reasons = gallery.refusals(scores, roster.samples[batch], gallery.calibration)
+                accepted = np.array([not why for why in reasons])
                 best = np.where(found, scores.values.max(axis=1), -np.inf)
                 answers.append(
                     (best, np.isin(roster.groups[batch], present), right & found, accepted & found)

@@ -1,5 +1,6 @@
 """The step "find": tell scenes from crops, and cut the face out of a scene."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -20,6 +21,8 @@ from multilinear.recognition.describe import aligned_face_features, fine_texture
 from multilinear.recognition.pipeline import ALIGNED_FACES, FACE_SIDE, Method, method_named
 
 Find = Literal["auto", "face", "none"]
+#: The faces in the pictures that a job has already searched, by a digest of each.
+Known = dict[bytes, list[Face]]
 
 #: The framing is judged from the first number of images or, if they leave a doubt, the second.
 SAMPLES = 8, 24
@@ -35,6 +38,8 @@ WIDTHS, LIFELIKE = (70, 130), (0.968, 0.958)
 CROP = 0.53
 #: Beside other faces, the one to enrol must be this many times as wide.
 DOMINANT = 1.5
+#: A clear face of this share of the shorter side is found before any profile is sought.
+PROMINENT = 0.3
 
 _MEANINGS = {
     "scenes": "the face is found and aligned in each image, and matched alone",
@@ -81,7 +86,8 @@ class Sighting:
     evidence: float
 
 
-def framing_of(data: Dataset, find: Find, method: str) -> Framing:
+def framing_of(data: Dataset, find: Find, method: str, known: Known) -> Framing:
+    """The pictures that are searched to tell are added to `known`."""
     if find not in get_args(Find):
         raise MultilinearError(f"`find` must be 'auto', 'face' or 'none', not {find!r}.")
     if find == "face" or (find == "auto" and data.options.get("find")):
@@ -90,7 +96,7 @@ def framing_of(data: Dataset, find: Find, method: str) -> Framing:
         return Framing()
     for count in SAMPLES:
         with quiet():
-            seen = data.some_pictures(_main_face, count)
+            seen = data.some_pictures(partial(_main_face, known), count)
         evidence = np.array([face.evidence if face else 0 for face, _ in seen])
         clear, certain = np.mean(evidence >= CLEAR), np.mean(evidence >= CERTAIN)
         is_large = np.median([min(shape) for _, shape in seen]) >= LARGE
@@ -111,7 +117,10 @@ def framing_of(data: Dataset, find: Find, method: str) -> Framing:
 
 
 def sightings(
-    data: Dataset, subspace: Array | None = None, bystanders: bool = False
+    data: Dataset,
+    subspace: Array | None = None,
+    bystanders: bool = False,
+    known: Known | None = None,
 ) -> list[list[Sighting]]:
     """The faces in each image, largest first, each refined against `subspace` if it is given."""
     if not data.holds_pictures:
@@ -122,7 +131,7 @@ def sightings(
 
     def in_picture(pixels: Array) -> list[Sighting]:
         picture, found = Picture.in_grey(pixels), []
-        for face in finder().faces(picture, bystanders):
+        for face in (known and known.get(_digest(pixels))) or finder().faces(picture, bystanders):
             frame = face.features
             frame = frame if subspace is None else refine.refined(picture, frame, subspace)
             cut = picture.cut(frame, FACE_SIDE) / (257 if pixels.dtype == np.uint16 else 1)
@@ -139,11 +148,19 @@ def is_fit_to_enrol(faces: list[Sighting]) -> bool:
     return bool(faces) and faces[0].evidence >= CLEAR and widths[0] >= DOMINANT * sum(widths[1:2])
 
 
-def _main_face(pixels: Array) -> tuple[Face | None, tuple[int, ...]]:
+def _digest(pixels: Array) -> bytes:
+    return hashlib.sha256(repr(pixels.shape).encode() + pixels[::4].tobytes()).digest()
+
+
+def _main_face(known: Known, pixels: Array) -> tuple[Face | None, tuple[int, ...]]:
     if min(pixels.shape[:2]) < SMALLEST_FACE or not np.isfinite(pixels).all():
         return None, pixels.shape[:2]
     # Profiles are left out, so that having OpenCV does not change the decision.
-    for face in finder().faces(picture := Picture.in_grey(pixels), profiles=False)[:1]:
+    picture, digest = Picture.in_grey(pixels), _digest(pixels)
+    faces = known.get(digest) or finder().faces(picture, profiles=False)
+    for face in faces[:1]:
+        if face.evidence >= CLEAR and face.frame.width >= PROMINENT * min(picture.shape):
+            known[digest] = faces
         texture, mean = fine_texture(picture.cut(face.features, FACE_SIDE)[None]), variation().mean
         if texture @ mean >= np.interp(face.frame.width, WIDTHS, LIFELIKE) * np.linalg.norm(mean):
             return face, picture.shape

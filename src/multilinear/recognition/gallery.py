@@ -61,9 +61,10 @@ class Gallery(Generic[SomeMatcher]):
 
     def identify(self, data: Dataset, threshold: float | None = None) -> list[Match]:
         """One match for each sample. A `threshold` replaces the calibrated one."""
+        rule = self.calibration.given(threshold)
         if not self.framing.is_scenes:
-            return self._matches(data.samples, threshold)
-        return [found[0] for found in self._in_scenes(self._sightings(data), threshold)]
+            return self._matches(data.samples, rule)
+        return [found[0] for found in self._in_scenes(self._sightings(data), rule)]
 
     def identify_faces(self, data: Dataset, threshold: float | None = None) -> list[list[Match]]:
         """For each image, a match for each face from left to right, or one that says "no face"."""
@@ -73,14 +74,15 @@ class Gallery(Generic[SomeMatcher]):
                 "Enrol the images again with `find='face'`."
             )
         seen = sightings(data, self._face_subspace, bystanders=True)
-        return self._in_scenes([sorted(faces, key=lambda f: f.box) for faces in seen], threshold)
+        in_order = [sorted(faces, key=lambda face: face.box) for faces in seen]
+        return self._in_scenes(in_order, self.calibration.given(threshold))
 
     def features(self, data: Dataset) -> Array:
         """What the matcher compares, as a row for each sample, or NaN where no face was found."""
         if not self.framing.is_scenes:
             return self._compared(data.samples)
         seen = self._sightings(data)
-        is_found = [found[0].box is not None for found in self._in_scenes(seen, None)]
+        is_found = [found[0].box is not None for found in self._in_scenes(seen, self.calibration)]
         faces = [faces[0].pixels if faces else self.roster.samples[0] for faces in seen]
         return np.where(np.c_[is_found], self._compared(Source(np.stack(faces))), np.nan)
 
@@ -94,15 +96,16 @@ class Gallery(Generic[SomeMatcher]):
         cuts = faces.reshape(-1, refine.SIDE, step, refine.SIDE, step).mean((2, 4), dtype=SINGLE)
         return refine.subspace_of(cuts, ALIGNMENT_RANK)
 
-    def _in_scenes(self, seen: list[list[Sighting]], threshold: float | None) -> list[list[Match]]:
+    def _in_scenes(self, seen: list[list[Sighting]], rule: Calibration) -> list[list[Match]]:
         cuts = [face.pixels for faces in seen for face in faces]
-        found = iter(self._matches(Source(np.stack(cuts)), threshold) if cuts else ())
-        least = self.calibration.threshold if threshold is None else threshold
+        found = iter(self._matches(Source(np.stack(cuts)), rule) if cuts else ())
         answers = []
         for faces in seen:
             pairs = zip(faces, found, strict=False)
             sure = [replace(m, box=face.box) for face, m in pairs if self._is_face(face, m)]
-            answers.append(sure or [Match(None, -np.inf, [], threshold=least, reason=NO_FACE)])
+            answers.append(
+                sure or [Match(None, -np.inf, [], threshold=rule.threshold, reason=NO_FACE)]
+            )
         return answers
 
     def _is_face(self, face: Sighting, match: Match) -> bool:
@@ -120,22 +123,18 @@ class Gallery(Generic[SomeMatcher]):
     def _compared(self, source: Source) -> Array:
         return np.vstack([self.matcher.compared(rows) for _, rows in self._described(source)])
 
-    def _matches(self, source: Source, threshold: float | None) -> list[Match]:
+    def _matches(self, source: Source, rule: Calibration) -> list[Match]:
         roster, found = self.roster, []
-        least = self.calibration.threshold if threshold is None else threshold
         for samples, features in self._described(source):
             scores = self.matcher.match(features)
-            reasons = self.refusals(scores, samples, threshold)
-            found += matches(scores, reasons, least, roster.classes.values, roster.names)
+            reasons = self.refusals(scores, samples, rule)
+            found += matches(scores, reasons, rule.threshold, roster.classes.values, roster.names)
         return found
 
-    def refusals(
-        self, scores: Scores, samples: Array, threshold: float | None = None
-    ) -> list[str | None]:
+    def refusals(self, scores: Scores, samples: Array, rule: Calibration) -> list[str | None]:
         """Why each probe gets no name, or None if it gets one."""
-        least = self.calibration.threshold if threshold is None else threshold
-        close = scores.values.max(axis=1) >= (np.inf if least is None else least)
-        if threshold is None and not self.calibration.calibrated:
+        close = scores.values.max(axis=1) >= (np.inf if rule.threshold is None else rule.threshold)
+        if not rule.calibrated:
             close |= self.roster.holds(samples, scores.values.argmax(axis=1), tolerance=0.05)
         is_picture = np.ones(len(samples), bool)
         if self.roughest is not None:
@@ -200,7 +199,7 @@ class Gallery(Generic[SomeMatcher]):
             for c in self.calibration.conflicts
         ]
 
-    def summary(self, threshold: float | None = None) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         return {
             "method": self.method,
             **self.framing.summary(),
@@ -209,10 +208,8 @@ class Gallery(Generic[SomeMatcher]):
             "sample_shape": self.sample_shape,
             "labels": self.roster.classes.values,
             "false_accept_rate": self.calibration.false_accept_rate,
-            "threshold": self.calibration.threshold if threshold is None else threshold,
-            "calibrated": threshold is None and self.calibration.calibrated,
-            "note": self.calibration.note
-            if threshold is None
-            else "The threshold was set by hand.",
+            "threshold": self.calibration.threshold,
+            "calibrated": self.calibration.calibrated,
+            "note": self.calibration.note,
             "conflicts": self.conflicts,
         }

@@ -22,7 +22,7 @@ from multilinear.io.dataset import (
 )
 from multilinear.io.images.collection import Preparation
 from multilinear.io.model_file import Saved, load_model, save_model
-from multilinear.recognition.calibrate import check_threshold
+from multilinear.recognition.by_hand import check_threshold, set_by_hand
 from multilinear.recognition.enrolment import extended_gallery, gallery_without, new_gallery
 from multilinear.recognition.framing import Find
 from multilinear.recognition.gallery import Gallery
@@ -71,7 +71,8 @@ def enroll(
     else:
         raise MultilinearError("Give either `out` or `into`.")
     left_out = {**vars(passed), "advice": passed.advice} if gallery.framing.is_scenes else {}
-    return {**data.summary(), **gallery.summary(threshold), **left_out, "output": str(out or into)}
+    summary = gallery.summary() | set_by_hand(threshold)
+    return {**data.summary(), **summary, **left_out, "output": str(out or into)}
 
 
 @own_cores()
@@ -82,7 +83,7 @@ def forget(gallery: PathLike, label: object) -> Report:
         label = {str(known): known for known in saved.model.roster.classes.values}.get(label, label)  # type: ignore[call-overload]
         remaining, threshold = gallery_without(saved.model, label), saved.options.get("threshold")
         save_gallery(gallery, remaining, saved.preparation, saved.feature_names, threshold)
-    return {"forgotten": label, **remaining.summary(threshold)}
+    return {"forgotten": label, **remaining.summary(), **set_by_hand(threshold)}
 
 
 def prepared_for(saved: Saved[Gallery[Any]], data: Dataset) -> Dataset:

@@ -23,6 +23,7 @@ from multilinear.recognition.describe import (
 )
 from multilinear.recognition.match import Enrolled, Matcher
 from multilinear.recognition.prepare import GRADIENT_AREA, at_most, in_batches, scaled_to
+from multilinear.recognition.span import in_own_span
 from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfaces
 from multilinear.subspaces.scale import is_image
 
@@ -52,6 +53,9 @@ class Method:
     #: Match: the fit, and the type that it returns, by which a file is read.
     fit: Callable[[Enrolled], Matcher]
     matcher: type[Matcher]
+    #: For prepared samples of a shape, how many last features the matcher needs as they are. Of the
+    #: rest it sees only their products. None where it needs them all.
+    plain_features: Callable[[Shape], int] | None = None
     #: Calibrate: whether scores are cosines, rather than negated distances.
     cosine: bool = False
     #: What is known of those scores before anybody is enrolled.
@@ -72,6 +76,15 @@ class Method:
             return samples.reshape(len(samples), -1)
         return in_blocks(self.features, samples)
 
+    def shortened(self, features: Array, shape: Shape) -> Array:
+        """Fewer numbers that give the same scores, in any fit to some rows and match of others."""
+        plain = self.plain_features
+        return features if plain is None else in_own_span(features, plain(shape))
+
+
+def _products_only(_: Shape) -> int:
+    return 0
+
 
 METHODS = {
     "auto": Method(
@@ -79,12 +92,25 @@ METHODS = {
         features=face_features,
         fit=whitened.fit_whitened_matcher,
         matcher=whitened.WhitenedMatcher,
+        plain_features=whitened.plain_features,
         cosine=True,
         scale_invariant="on images",
     ),
-    "tensorfaces": Method(fit=fit_tensorfaces, matcher=TensorFacesMatcher, uses_conditions=True),
-    "eigenfaces": Method(fit=nearest.fit_eigenfaces, matcher=nearest.Eigenfaces),
-    "fisherfaces": Method(fit=nearest.fit_fisherfaces, matcher=nearest.Fisherfaces, min_people=2),
+    "tensorfaces": Method(
+        fit=fit_tensorfaces,
+        matcher=TensorFacesMatcher,
+        plain_features=_products_only,
+        uses_conditions=True,
+    ),
+    "eigenfaces": Method(
+        fit=nearest.fit_eigenfaces, matcher=nearest.Eigenfaces, plain_features=_products_only
+    ),
+    "fisherfaces": Method(
+        fit=nearest.fit_fisherfaces,
+        matcher=nearest.Fisherfaces,
+        plain_features=_products_only,
+        min_people=2,
+    ),
     "csa": Method(fit=nearest.fit_csa_faces, matcher=nearest.CSAFaces),
     "subspace": Method(
         size=partial(at_most, area=GRADIENT_AREA),
@@ -101,6 +127,7 @@ ALIGNED_FACES = replace(
     METHODS["auto"],
     features=aligned_face_features,
     fit=whitened.fit_aligned_matcher,
+    plain_features=_products_only,
     strangers=Strangers(mean=0.43, spread=0.06, people=4, offset=0.1),
 )
 

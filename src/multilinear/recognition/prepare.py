@@ -6,6 +6,7 @@ from math import prod, sqrt
 
 import numpy as np
 
+from multilinear.engine import kernels
 from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.filters import LUMA, resize_matrix
@@ -69,12 +70,16 @@ def in_batches(source: Source, size: tuple[int, int] | None) -> Iterator[Array]:
 
 def roughness(images: Array) -> Array:
     """Neighbours' squared differences over the variance: about 2 for noise, and 0 for a blank."""
-    if len(images) > 256:
-        return np.concatenate(
-            [roughness(part) for part in np.array_split(images, len(images) // 128)]
-        )
-    variance = images.var(axis=(1, 2), dtype=float)
-    steps = sum(np.square(np.diff(images, axis=a)).sum(axis=(1, 2), dtype=float) for a in (1, 2))
+    if len(images) > 32:
+        return np.concatenate([roughness(p) for p in np.array_split(images, len(images) // 16)])
+
+    def mean_squares(values: Array) -> Array:
+        lengths = kernels.row_lengths(values.reshape(len(values), prod(values.shape[1:])))
+        return np.square(lengths, dtype=float) / prod(images.shape[1:])
+
+    means = images.mean(axis=(1, 2))
+    variance = mean_squares(images - means[:, None, None])
+    steps = sum(mean_squares(np.diff(images, axis=axis)) for axis in (1, 2))
     # Resizing leaves rounding ripples on a constant image.
-    varied = variance > 1e-10 * np.square(images.mean(axis=(1, 2), dtype=float))
-    return np.where(varied, steps / images[0].size / 2 / np.where(varied, variance, 1), 0.0)
+    varied = variance > 1e-10 * np.square(means, dtype=float)
+    return np.where(varied, steps / 2 / np.where(varied, variance, 1), 0.0)

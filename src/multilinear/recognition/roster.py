@@ -12,6 +12,9 @@ from multilinear.recognition.match import Enrolled, Level
 
 Conditions = Mapping[str, Sequence[Level] | Array]
 
+#: A search for copies first compares one value in so many.
+GLIMPSE = 31
+
 
 @dataclass(frozen=True, eq=False)
 class Roster:
@@ -112,8 +115,14 @@ class Roster:
     def holds(self, samples: Array, groups: Array, tolerance: float) -> Array:
         """Whether each sample is within `tolerance` standard deviations of one of its class."""
 
+        rows = self.samples.reshape(len(self.samples), -1)
+        glimpses = rows[:, ::GLIMPSE].copy()
+
         def is_copy(sample: Array, group: int) -> bool:
-            gaps = (self.samples[self.groups == group] - sample).reshape(-1, sample.size)
-            return bool((np.square(gaps).mean(axis=1) <= tolerance**2 * sample.var()).any())
+            flat, own = sample.ravel(), np.flatnonzero(self.groups == group)
+            limit = tolerance**2 * flat.var() * flat.size
+            # A few of the values rule out nearly every image.
+            near = own[np.square(glimpses[own] - flat[::GLIMPSE]).sum(axis=1) <= limit]
+            return bool((np.square(rows[near] - flat).sum(axis=1) <= limit).any())
 
         return np.array([is_copy(*pair) for pair in zip(samples, groups, strict=True)])

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from multilinear.engine import kernels
-from multilinear.engine.arrays import Array
+from multilinear.engine.arrays import Array, Shape
 from multilinear.engine.data import Data
 from multilinear.engine.moments import weighted, within_classes
 from multilinear.engine.sources.source import Source
@@ -20,7 +20,7 @@ from multilinear.engine.spectrum import ROUGH, Keep, leading
 from multilinear.engine.survey import class_means, survey
 from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import require_consistent
-from multilinear.recognition.describe import face_feature_widths
+from multilinear.recognition.describe import QUANTILES, SORTED_ROW
 from multilinear.recognition.match import Enrolled, Matcher, Scores, best_per_class
 
 MOST_DIRECTIONS = 400
@@ -198,11 +198,15 @@ def fit_aligned_matcher(enrolled: Enrolled) -> WhitenedMatcher:
     return WhitenedMatcher(main, enrolled.groups, (enrolled.features - main.mean) @ main.directions)
 
 
+def plain_features(sample_shape: Shape) -> int:
+    """The length of the sorted rows and the quantiles, which end `face_features`."""
+    return sample_shape[0] // 2 * SORTED_ROW + QUANTILES if len(sample_shape) == 2 else 0
+
+
 def fit_whitened_matcher(enrolled: Enrolled) -> WhitenedMatcher:
     features, groups, pixels, lighting = enrolled.features, enrolled.groups, None, None
-    if len(enrolled.sample_shape) == 2:
-        ends = np.cumsum(face_feature_widths(enrolled.sample_shape))
-        features, rows, lighting = np.split(features, ends, axis=1)
+    if plain := plain_features(enrolled.sample_shape):
+        features, rows, lighting = np.split(features, [-plain, -QUANTILES], axis=1)
         pixels, lighting = fit_whitened(rows, groups, ridge=1.0, leak=0.0), lighting.copy()
     main = fit_whitened(features, groups, ridge=0.1, leak=0.1)
     coordinates = Data(Source(features), main.mean.dtype, main.mean).project({1: main.directions})

@@ -11,7 +11,7 @@ from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
 from multilinear.io.atomic import new_folder
 from multilinear.io.dataset import Dataset, Device, Memory, PathLike, Report, Samples, as_dataset
-from multilinear.recognition.calibrate import check_threshold
+from multilinear.recognition.by_hand import check_threshold
 from multilinear.recognition.gallery import Gallery
 from multilinear.recognition.jobs import load_gallery, prepared_for
 from multilinear.recognition.match import Match

@@ -5,6 +5,7 @@ from pathlib import Path
 from multilinear.codec.container import is_archive, open_archive
 from multilinear.io.dataset import PathLike, Report
 from multilinear.io.model_file import load_model
+from multilinear.recognition.by_hand import set_by_hand
 
 
 def info(path: PathLike) -> Report:
@@ -15,15 +16,11 @@ def info(path: PathLike) -> Report:
             archive.verify()
             return {**archive.summary(), "format_version": archive.version}
     saved = load_model(file)
-    is_gallery = saved.method == "gallery"
     return {
         "method": saved.method,
         **(saved.preparation.summary() if saved.preparation else {}),
-        **(
-            saved.model.summary(saved.options.get("threshold"))
-            if is_gallery
-            else saved.model.summary()
-        ),
+        **saved.model.summary(),
+        **set_by_hand(saved.options.get("threshold")),
         "format_version": saved.format_version,
         "bytes": file.stat().st_size,
     }

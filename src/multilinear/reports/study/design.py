@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +13,12 @@ from multilinear.engine.ranks import check_ranks, is_count
 from multilinear.errors import MultilinearError
 
 Ranks = tuple[int | None, ...]
+Rows = list[dict[str, Any]]
 
 #: The default ladder, as shares of the images' shorter side.
 RUNGS = (0.055, 0.11, 0.22, 0.33, 0.435, 0.65)
+#: Its ranks get whole fits until their sum, times the collection's elements, passes this.
+MOST_WORK, FEWEST_FITTED = 10**10, 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,23 @@ class Design:
     grouped: bool
     #: The ranks of every mode, for each rank of the rows and columns.
     ladder: dict[int, Ranks]
+    #: The ranks that get whole fits, by both rules. The others get the first sweep, all together.
+    fitted: list[int]
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.fitted) < len(self.ladder)
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The ranks of the rows and of the columns."""
+        rows, columns = self.sample_shape[:2]
+        return [(min(rung, rows), min(rung, columns)) for rung in self.ladder]
+
+    @property
+    def low(self) -> Ranks:
+        """The second lowest ranks."""
+        return list(self.ladder.values())[:2][-1]
 
     @property
     def mode_names(self) -> list[str]:
@@ -35,13 +58,15 @@ class Design:
 
 
 def design_for(
-    shape: Shape,
+    collection: Shape,
     grouped: bool | None,
     rungs: Sequence[int] | None,
     colours: int | None,
     views: int | str | None,
+    fit_all: bool,
 ) -> Design:
     """`grouped` is None for an array, whose shape must say. `views` may be "rank"."""
+    shape, fit_all = collection[1:], fit_all or any((rungs, colours, views))
     if grouped is None:
         grouped = len(shape) == 4 or (len(shape) == 3 and shape[2] != 3)
     colour = len(shape) - grouped == 3
@@ -70,7 +95,9 @@ def design_for(
         )
         check_ranks(ranks, shape)
         ladder[rung] = ranks
-    return Design(shape, colour, grouped, ladder)
+    cheap = sum(total * prod(collection) <= MOST_WORK for total in accumulate(ladder))
+    fitted = list(ladder)[: None if fit_all else max(FEWEST_FITTED, cheap)]
+    return Design(shape, colour, grouped, ladder, fitted)
 
 
 def ranks_text(ranks: Ranks) -> str:

@@ -7,12 +7,16 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from multilinear import plot
+from multilinear.engine import eigen
 from multilinear.engine.arrays import Array
 from multilinear.engine.sources.source import Source
-from multilinear.reports.study.measure import Rows, Study
-from multilinear.subspaces.csa import CSAModel, fit_csa
+from multilinear.engine.unfolding import Unfolding
+from multilinear.reports.study.design import Rows
+from multilinear.reports.study.measure import Study
+from multilinear.subspaces.csa import CSAModel
 from multilinear.subspaces.pca import fit_pca
 
 WIDTH, SHOWN = 4.4, 4
@@ -29,15 +33,27 @@ class Drawing:
     height: float = 3.2
 
     def figure(self) -> Figure:
-        figure = Figure(figsize=(WIDTH, self.height), layout="constrained")
+        figure = Figure(figsize=(WIDTH, self.height), dpi=170)
         self.draw(figure.add_subplot())
+        # A figure that owned the engine would be drawn twice to be saved.
+        ConstrainedLayoutEngine().execute(figure)
         return figure
 
 
-def drawings(study: Study) -> Iterator[Drawing]:
-    yield from _charts(study)
-    yield from _reconstructions(study)
-    yield from _bases(study)
+def drawings(study: Study, view: int) -> Iterator[Drawing]:
+    """Of a group of images, the pictures show `view`."""
+    yield from _error_charts(study.tables)
+    yield from convergence_charts(study.tables)
+    yield from _reconstructions(study, view)
+    yield from _bases(study, view)
+
+
+def typical_view(mean: Array) -> int:
+    """The view whose mean image is nearest to those of the others."""
+    views = mean.reshape(-1, mean.shape[-1])
+    products = views.T @ views
+    squares = products.diagonal() + products.diagonal()[:, None] - 2 * products
+    return int(np.sqrt(squares.clip(0)).sum(axis=0).argmin())
 
 
 def _curves(rows: Rows, by: str, x: str, y: str) -> dict[str, plot.Curve]:
@@ -49,8 +65,7 @@ def _curves(rows: Rows, by: str, x: str, y: str) -> dict[str, plot.Curve]:
     }
 
 
-def _charts(study: Study) -> Iterator[Drawing]:
-    tables = study.tables
+def _error_charts(tables: dict[str, Rows]) -> Iterator[Drawing]:
     for prefix, samples in (("", "training"), ("held_out_", "held-out")):
         for key, measure in (("rms_sample_error", "RMS error per sample"), ("psnr", "PSNR (dB)")):
             if prefix + key in tables["errors"][0]:
@@ -62,6 +77,13 @@ def _charts(study: Study) -> Iterator[Drawing]:
                     f"{measure}, on {samples} samples.",
                     draw,
                 )
+    if rows := tables.get("few-samples"):
+        curves = _curves(rows, "method", "training_samples", "held_out_rms_sample_error")
+        draw = partial(plot.error_against_samples, curves=curves, measure="RMS error per sample")
+        yield Drawing("few-samples", "few-samples", "The error on held-out samples.", draw)
+
+
+def convergence_charts(tables: dict[str, Rows]) -> Iterator[Drawing]:
     for mode in dict.fromkeys(row["mode"] for row in tables["similarity"]):
         rows = [row for row in tables["similarity"] if row["mode"] == mode]
         histories = {
@@ -70,12 +92,6 @@ def _charts(study: Study) -> Iterator[Drawing]:
         }
         draw = partial(plot.similarity_history, histories=histories)
         yield Drawing("sweeps", f"similarity-{mode}", f"Similarity for the {mode}.", draw)
-    yield Drawing(
-        "bases",
-        "spectra",
-        "Each mode's spectrum.",
-        partial(plot.spectra, eigenvalues=study.spectra),
-    )
     for key, measure in (("seconds", "Time (s)"), ("megabytes", "Memory beyond the input (MB)")):
         curves = _curves(tables["costs"], "rule", "rank", key)
         yield Drawing(
@@ -110,7 +126,7 @@ def _sheet(section: str, name: str, caption: str, rows: dict[str, Array], white:
     )
 
 
-def _reconstructions(study: Study) -> Iterator[Drawing]:
+def _reconstructions(study: Study, view: int) -> Iterator[Drawing]:
     source, design, model = study.source, study.design, study.middle
     span = model.quality.full_range or 1.0
     picked = np.unique(np.linspace(0, source.shape[0] - 1, SHOWN).astype(int))
@@ -123,13 +139,13 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
         for sample in originals[:count]:
             yield fitted.restored(Source(fitted.transform(Source(sample[None])))).to_array()[0]
 
-    def first_views(samples: Iterator[Array] | Array) -> Array:
+    def in_view(samples: Iterator[Array] | Array) -> Array:
         return np.stack(
-            [(sample[..., 0] if design.grouped else sample) - black for sample in samples]
+            [(sample[..., view] if design.grouped else sample) - black for sample in samples]
         )
 
-    shown = first_views(originals)
-    by_rank = {f"rank {rung}": first_views(restored(fit.model)) for rung, fit in study.fits.items()}
+    shown = in_view(originals)
+    by_rank = {f"rank {rung}": in_view(restored(fit)) for rung, fit in study.models.items()}
     yield _sheet(
         "pictures",
         "reconstructions",
@@ -147,19 +163,17 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
     )
 
     rung = list(design.ladder)[-1]
-    finest = study.fits[rung].model
+    finest = study.models[rung]
 
     def with_short_mode(mode: int, rank: int) -> CSAModel:
         """The finest fit's rows and columns, and `rank` directions of one other mode."""
-        short = [None] * (len(design.sample_shape) - 2)
-        if rank == design.sample_shape[mode]:
-            return replace(finest, factors=(*finest.factors[:2], *short))
-        ranks = [rank if other == mode else None for other in range(len(design.sample_shape))]
-        alone = fit_csa(source, ranks=ranks)
-        return replace(finest, factors=(*finest.factors[:2], *alone.factors[2:]))
+        factors = [*finest.factors[:2], *[None] * (len(design.sample_shape) - 2)]
+        if rank < design.sample_shape[mode]:
+            factors[mode] = study.spectra[mode + 1].vectors[:, :rank]
+        return replace(finest, factors=tuple(factors))
 
     if design.colour:
-        colours = {f"{n} colours": first_views(restored(with_short_mode(2, n))) for n in (3, 2)}
+        colours = {f"{n} colours": in_view(restored(with_short_mode(2, n))) for n in (3, 2)}
         caption = f"Three colour components against two, at rank {rung}."
         yield _sheet("pictures", "colour", caption, {"original": shown} | colours, span)
     if design.grouped:
@@ -176,14 +190,30 @@ def _reconstructions(study: Study) -> Iterator[Drawing]:
         yield _sheet("pictures", "ghosting", caption, rows, span)
 
 
-def _bases(study: Study) -> Iterator[Drawing]:
-    source, design = study.source, study.design
-    images = Source(source.on_host()[..., 0], source.memory) if design.grouped else source
-    pca = fit_pca(
-        images, n_components=min(2 * SHOWN - 1, images.shape[0], int(np.prod(images.shape[1:])))
+def _mean_and_eigenfaces(study: Study, view: int) -> list[Array]:
+    source, grouped = study.source, study.design.grouped
+    images = Source(source.on_host()[..., view], source.memory) if grouped else source
+    count = min(2 * SHOWN - 1, images.shape[0], int(np.prod(images.shape[1:])))
+    if grouped or study.products is None:
+        pca = fit_pca(images, n_components=count)
+        mean, directions = pca.mean, pca.directions
+    else:
+        weights = eigen.all_eigenpairs(study.products)[1][:, :count].copy()
+        mean = np.asarray(study.centred.mean)
+        directions = eigen.fix_signs(Unfolding(study.centred, (0,)).times(weights))
+    return [mean, *directions.T.reshape(-1, *mean.shape)]
+
+
+def _bases(study: Study, view: int) -> Iterator[Drawing]:
+    values = (spectrum.values for spectrum in study.spectra.values())
+    draw = partial(
+        plot.spectra, eigenvalues=dict(zip(study.design.mode_names, values, strict=True))
     )
-    pictures = [pca.mean, *pca.directions.T.reshape(-1, *pca.mean.shape)]
-    of_what = " of the first view" * design.grouped
+    yield Drawing("bases", "spectra", "Each mode's spectrum.", draw)
+    pictures, of_what = (
+        _mean_and_eigenfaces(study, view),
+        " of the view shown" * study.design.grouped,
+    )
     caption = (
         f"The mean image{of_what}, then the first eigenfaces, each stretched to full contrast."
     )

@@ -1,11 +1,8 @@
 """Run every fit of a study, and lay the numbers out as tables."""
 
-import time
-import tracemalloc
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -13,95 +10,100 @@ from multilinear.decompose.rank_search import with_modes_left_alone
 from multilinear.decompose.rank_table import cheapest, rank_table
 from multilinear.decompose.sweeps import run_sweeps, sweep_once
 from multilinear.engine.alternating import StopRule
-from multilinear.engine.arrays import Array
+from multilinear.engine.arrays import SINGLE, Array
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.sources.source import Source
-from multilinear.engine.spectrum import SUBSPACE, Keep, Spectrum, leading
+from multilinear.engine.spectrum import SUBSPACE, Keep, Spectrum, spectrum_of_gram
 from multilinear.engine.survey import Survey, survey
-from multilinear.engine.unfolding import Unfolding
-from multilinear.reports.study import rivals
-from multilinear.reports.study.design import Design, Ranks, ranks_text
+from multilinear.reports.study import ladder, rivals
+from multilinear.reports.study.convergence import PUBLISHED, convergence_tables, timed_fits
+from multilinear.reports.study.design import Design, Ranks, Rows, ranks_text
+from multilinear.reports.study.few_samples import errors_by_count
+from multilinear.reports.study.scatters import Parts
 from multilinear.subspaces.csa import CSAModel, fit_csa
 from multilinear.subspaces.quality import Quality
 
-Rows = list[dict[str, Any]]
+#: Ranks, their squared error, and the numbers that they store.
+Choice = tuple[Ranks, float, int]
 
-PUBLISHED: dict[str, Any] = {"init": "identity", "stop": "similarity", "tol": 0.001}
 #: The qualities for which ranks are recommended, in decibels.
 QUALITIES = {"Rough": 25, "Fair": 30, "Good": 35, "Close": 40}
 #: With so many training samples, the fit to all is so near theirs that one sweep forgets it.
 ONE_SWEEP_FROM = 200
-
-
-@dataclass(frozen=True, eq=False)
-class Timed:
-    model: CSAModel
-    seconds: float
-    #: The most that was allocated at once, beyond the input.
-    peak_bytes: int
-
-    def sweeps_needed(self, mode: int) -> int | None:
-        """The sweep from which this mode's similarity stayed above the bar, if it did."""
-        values = [sweep.similarity[mode] for sweep in self.model.history]
-        unsettled = [n for n, value in enumerate(values, 1) if value <= 1 - PUBLISHED["tol"]]
-        last = max(unsettled, default=0)
-        return last + 1 if last < len(values) else None
+#: Float32 puts an error that is found by subtraction off by under this share of the energy.
+ROUNDING = 5e-7
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
     design: Design
-    source: Source
+    #: The samples, less their mean.
+    centred: Data
     #: By the rank of the rows and columns.
-    fits: dict[int, Timed]
-    published: dict[int, Timed]
-    spectra: dict[str, Array]
+    models: dict[int, CSAModel]
+    #: By axis.
+    spectra: dict[int, Spectrum]
+    #: The centred samples' products with each other, unless they are too many.
+    products: Array | None
     tables: dict[str, Rows]
 
     @property
+    def source(self) -> Source:
+        return self.centred.source
+
+    @property
     def middle(self) -> CSAModel:
-        return list(self.fits.values())[len(self.fits) // 2].model
+        return self.models[self.design.fitted[len(self.design.fitted) // 2]]
+
+
+def run_convergence(source: Source, design: Design) -> dict[str, Rows]:
+    return convergence_tables(design, {"published": timed_fits(source, design, **PUBLISHED)})
 
 
 def run_study(
     source: Source, design: Design, names: Sequence[str], labels: Sequence[str], command: str
 ) -> Study:
     """`command` is the `fit` command for this source, without its ranks."""
-    surveyed = survey(source)
-    fits = {rung: timed_fit(source, ranks) for rung, ranks in design.ladder.items()}
-    published = {
-        rung: timed_fit(source, ranks, **PUBLISHED) for rung, ranks in design.ladder.items()
-    }
-    spectra = mode_spectra(surveyed.data)
-    values = {name: spectra[axis].values for axis, name in enumerate(design.mode_names, 1)}
-    study = Study(design, source, fits, published, values, {})
-    recommended = [
-        {
-            "quality": name,
-            "ranks": ranks_text(ranks),
-            **_figures((model := fit_csa(source, ranks=ranks)).quality, model.compression_ratio),
-            "command": f"{command} --ranks {ranks_text(ranks)}",
-        }
-        for name, ranks in recommended_ranks(surveyed, spectra).items()
-    ]
+    fits = timed_fits(source, design)
+    rules = {"default": fits, "published": timed_fits(source, design, **PUBLISHED)}
+    surveyed, parts = survey(source), Parts.of(source)
+    centred, keep = parts.whole.centred, Keep(lose_share=1e-6)
+    spectra = {a: spectrum_of_gram(parts.scatter(a), keep) for a in sample_axes(source.shape)}
+    surveyed.data.record_energy(fits[design.fitted[0]].model.quality.energy)
+    models = {rung: fit.model for rung, fit in fits.items()}
+    if design.is_shared:
+        models = _first_sweeps(surveyed, parts, design) | models
+    study = Study(design, centred, models, spectra, rivals.products_of(centred), {})
     residuals = study.middle.residuals(source).to_array().tolist()
     tables = {
-        "recommended": recommended,
-        "errors": _errors(study, surveyed.data),
-        "sweeps": _sweeps(study),
-        "similarity": _similarity(study),
-        "costs": _costs(study),
+        "recommended": _recommended(study, surveyed, command),
+        "errors": _errors(study, parts),
+        **convergence_tables(design, rules),
         "spectra": [
             {"mode": name, "direction": index, "eigenvalue": value}
-            for name, found in values.items()
-            for index, value in enumerate(found.tolist(), 1)
+            for name, found in zip(design.mode_names, spectra.values(), strict=True)
+            for index, value in enumerate(found.values.tolist(), 1)
         ],
         "samples": [
             {"name": name, "label": label, "error": error}
             for name, label, error in zip(names, labels, residuals, strict=True)
         ],
     }
+    if parts.split:
+        tables["few-samples"] = errors_by_count(centred, parts.split, design.low, study.products)
     return replace(study, tables=tables)
+
+
+def _first_sweeps(surveyed: Survey, parts: Parts, design: Design) -> dict[int, CSAModel]:
+    shape, found = (
+        design.sample_shape,
+        ladder.first_sweeps(parts.whole, parts.scatter(1), design.pairs),
+    )
+    alone = [None] * (len(shape) - 2)
+    return {
+        rung: CSAModel(shape, (*pair, *alone), None, Quality.of(surveyed, error), (), False, False)
+        for rung, (pair, error) in zip(design.ladder, found, strict=True)
+    }
 
 
 def _figures(quality: Quality, ratio: float) -> dict[str, float]:
@@ -112,31 +114,26 @@ def _figures(quality: Quality, ratio: float) -> dict[str, float]:
     }
 
 
-def _errors(study: Study, data: Data) -> Rows:
-    source, design = study.source, study.design
-    split, elements = rivals.split_of(source.shape[0]), prod(source.shape)
-    numbers = {
-        rung: round(elements / fit.model.compression_ratio) for rung, fit in study.fits.items()
-    }
-    centred = survey(source, center=True).data
+def _errors(study: Study, parts: Parts) -> Rows:
+    source, design, split, elements = (
+        study.source,
+        study.design,
+        parts.split,
+        prod(study.source.shape),
+    )
+    numbers = {rung: round(elements / m.compression_ratio) for rung, m in study.models.items()}
     others = {
-        "PCA": rivals.pca(centred, split, max(numbers.values())),
-        "2DPCA": rivals.two_d_pca(centred, split),
+        "PCA": rivals.pca(parts, study.products, max(numbers.values())),
+        "2DPCA": rivals.two_d_pca(parts),
         "SVD per image": rivals.per_image_svd(source, design, split),
     }
-    held_out = {}
-    if split:
-        train, test = (Data(source.subset(rows), data.dtype) for rows in (split.train, split.test))
-        held_out = {
-            ranks: held_out_error(train, test, study.fits[rung].model)
-            for rung, ranks in design.ladder.items()
-        }
+    held_out = dict(zip(design.ladder, _held_out_errors(study, parts), strict=False))
     rows = []
 
     def add(
         method: str, rung: int, size: str, stored: int, error: float, unseen: float | None
     ) -> None:
-        whole = study.fits[rung].model.quality
+        whole = study.models[rung].quality
         row = {"method": method, "rank": rung, "size": size, "stored_numbers": stored}
         row |= _figures(replace(whole, squared_error=float(error)), elements / stored)
         if split and unseen is not None:
@@ -151,8 +148,8 @@ def _errors(study: Study, data: Data) -> Rows:
         rows.append(row)
 
     for rung, ranks in design.ladder.items():
-        error = study.fits[rung].model.quality.squared_error
-        add("CSA", rung, ranks_text(ranks), numbers[rung], error, held_out.get(ranks))
+        error = study.models[rung].quality.squared_error
+        add("CSA", rung, ranks_text(ranks), numbers[rung], error, held_out.get(rung))
         for name, rival in others.items():
             if count := rival.components_within(numbers[rung]):
                 unseen = None if rival.held_out_errors is None else rival.held_out_errors[count]
@@ -160,63 +157,19 @@ def _errors(study: Study, data: Data) -> Rows:
     return rows
 
 
-def _reduced_modes(study: Study) -> list[tuple[int, str]]:
-    ranks = next(iter(study.design.ladder.values()))
-    return [(mode, name) for mode, name in enumerate(study.design.mode_names) if ranks[mode]]
+def _held_out_errors(study: Study, parts: Parts) -> list[float]:
+    """At each rank, the held-out samples' error under a fit to the others."""
+    if not parts.halves:
+        return []
+    if study.design.is_shared:
+        seen, unseen = parts.halves
+        found = ladder.first_sweeps(seen, seen.scatter(1), study.design.pairs)
+        return ladder.errors_on(unseen, [pair for pair, _ in found])
+    train, test = (replace(part.centred, mean=None) for part in parts.halves)
+    return [_held_out_error(train, test, model) for model in study.models.values()]
 
 
-def _sweeps(study: Study) -> Rows:
-    return [
-        {
-            "ranks": ranks_text(study.design.ladder[rung]),
-            **{name: fit.sweeps_needed(mode) for mode, name in _reduced_modes(study)},
-            "sweeps": len(fit.model.history),
-            "rms_sample_error": fit.model.quality.rms_sample_error,
-        }
-        for rung, fit in study.published.items()
-    ]
-
-
-def _similarity(study: Study) -> Rows:
-    return [
-        {"rank": rung, "mode": name, "sweep": number, "similarity": sweep.similarity[mode]}
-        for rung, fit in study.published.items()
-        for mode, name in _reduced_modes(study)
-        for number, sweep in enumerate(fit.model.history, 1)
-    ]
-
-
-def _costs(study: Study) -> Rows:
-    return [
-        {
-            "rank": rung,
-            "rule": rule,
-            "sweeps": len(fits[rung].model.history),
-            "seconds": fits[rung].seconds,
-            "megabytes": fits[rung].peak_bytes / 1e6,
-        }
-        for rung in study.fits
-        for rule, fits in (("default", study.fits), ("published", study.published))
-    ]
-
-
-def timed_fit(source: Source, ranks: Ranks, **options: Any) -> Timed:
-    """Exactly the fit that the `fit` command makes."""
-    traced = tracemalloc.is_tracing()
-    tracemalloc.start()
-    try:
-        tracemalloc.reset_peak()
-        before, start = tracemalloc.get_traced_memory()[0], time.perf_counter()
-        model = fit_csa(source, ranks=ranks, **options)
-        return Timed(
-            model, time.perf_counter() - start, tracemalloc.get_traced_memory()[1] - before
-        )
-    finally:
-        if not traced:
-            tracemalloc.stop()
-
-
-def held_out_error(train: Data, test: Data, whole: CSAModel) -> float:
+def _held_out_error(train: Data, test: Data, whole: CSAModel) -> float:
     """The error on `test` of a fit to `train`, at the ranks of `whole`, the fit to both."""
     factors = dict(whole.by_axis)
     ranks = {axis: factor.shape[1] for axis, factor in factors.items()}
@@ -226,13 +179,23 @@ def held_out_error(train: Data, test: Data, whole: CSAModel) -> float:
     return test.residual(factors)
 
 
-def mode_spectra(data: Data) -> dict[int, Spectrum]:
-    keep = Keep(lose_share=1e-6)
-    return {a: leading(Unfolding(data, (a,)), keep, SUBSPACE) for a in sample_axes(data.shape)}
+def _recommended(study: Study, surveyed: Survey, command: str) -> Rows:
+    rows = []
+    for name, (ranks, error, stored) in _compact_ranks(surveyed, study.spectra).items():
+        if study.design.is_shared:
+            figures = _figures(Quality.of(surveyed, error), prod(study.source.shape) / stored)
+        else:
+            model = fit_csa(study.source, ranks=ranks)
+            figures = _figures(model.quality, model.compression_ratio)
+        text = ranks_text(ranks)
+        rows.append(
+            {"quality": name, "ranks": text, **figures, "command": f"{command} --ranks {text}"}
+        )
+    return rows
 
 
-def recommended_ranks(surveyed: Survey, spectra: dict[int, Spectrum]) -> dict[str, Ranks]:
-    """The most compact ranks for each quality, all read from one table."""
+def _compact_ranks(surveyed: Survey, spectra: dict[int, Spectrum]) -> dict[str, Choice]:
+    """The most compact choice for each quality, all read from one table."""
     data, span = surveyed.data, surveyed.peak
     budgets = {
         name: np.prod(data.shape, dtype=float) * span**2 / 10 ** (db / 10)
@@ -246,10 +209,14 @@ def recommended_ranks(surveyed: Survey, spectra: dict[int, Spectrum]) -> dict[st
 
     bases = {a: s.vectors[:, : count(s, finest / 4 / len(spectra))] for a, s in spectra.items()}
     fewest = {axis: count(found, coarsest) for axis, found in spectra.items()}
-    table = with_modes_left_alone(rank_table(data, bases, fewest, min(budgets.values())), data)
+    # Where rounding is slight beside the budgets, allowing for it spares a pass that measures.
+    margin = ROUNDING * data.energy * (data.dtype == SINGLE and finest > 100 * ROUNDING)
+    table = rank_table(data, bases, fewest, data.energy if margin else min(budgets.values()))
+    table = with_modes_left_alone(replace(table, errors=table.errors + margin), data)
     sizes, chosen = table.sizes(data.shape, skip_full=True), {}
     for name, budget in budgets.items():
         if (index := cheapest(sizes, table.errors <= budget)) is not None:
             ranks = table.choice(index).items()
-            chosen[name] = tuple(rank if rank < data.shape[axis] else None for axis, rank in ranks)
+            named = tuple(rank if rank < data.shape[axis] else None for axis, rank in ranks)
+            chosen[name] = named, float(table.errors.flat[index]), int(sizes.flat[index])
     return chosen

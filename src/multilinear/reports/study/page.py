@@ -1,34 +1,22 @@
 """Study a collection, and write it up as one page with its tables and figures beside it."""
 
 import base64
-import math
 import shlex
-from collections.abc import Sequence
-from importlib.resources import files
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+import numpy as np
 
 from multilinear.engine.threads import own_cores
+from multilinear.errors import MultilinearError
 from multilinear.flags import as_words
 from multilinear.io.atomic import new_folder
 from multilinear.io.dataset import Dataset, Memory, PathLike, Report, Samples, as_dataset
 from multilinear.io.exports import write_table
-from multilinear.reports.study.design import design_for, ranks_text
-from multilinear.reports.study.figures import drawings
-from multilinear.reports.study.measure import Study, run_study
-
-PAGE = "index.html"
-_HEADINGS = {
-    "size": "Ranks or components",
-    "compression_ratio": "Compression",
-    "rms_sample_error": "Error per sample",
-    "psnr": "PSNR (dB)",
-    "held_out_rms_sample_error": "Held-out error",
-    "held_out_psnr": "Held-out PSNR",
-    "megabytes": "MB",
-}
+from multilinear.reports.pages import PAGE, title_of, write_page
+from multilinear.reports.study.design import Design, Rows, design_for, ranks_text
+from multilinear.reports.study.figures import Drawing, convergence_charts, drawings, typical_view
+from multilinear.reports.study.measure import run_convergence, run_study
 
 
 @own_cores()
@@ -39,6 +27,8 @@ def study(
     *,
     colours: int | None = None,
     views: int | str | None = None,
+    show_view: int | str | None = None,
+    convergence_only: bool = False,
     memory: Memory = None,
 ) -> Report:
     """Run the whole CSA experiment, write it to the folder `out`, and return the recommended ranks.
@@ -51,6 +41,10 @@ def study(
         The colour mode's rank. By default it is left alone.
     views : int or "rank", optional
         The view mode's rank, fixed or following the ladder. By default it is left alone.
+    show_view : int or str, optional
+        The view in the pictures, by its name or else its place from 1. By default the most typical.
+    convergence_only : bool
+        Only fit by the published rule, at every rank, and report how that converges.
     """
     data = as_dataset(source, memory=memory)
     path, samples, images = data.keep_out(out), data.samples, data.images
@@ -58,19 +52,54 @@ def study(
     grouped = None if images is None else images.preparation.grouping is not None
     # Bands are drawn one by one, as the views of an array are.
     grouped = grouped or (None if images and images.preparation.form.bands else grouped)
-    design = design_for(shape, grouped, ranks, colours, views)
-    names = data.names or [str(index) for index in range(count)]
-    labels = [""] * count if images is None else images.labels.tolist()
-    found = run_study(samples, design, names, labels, _fit_command(data))
+    design = design_for(samples.shape, grouped, ranks, colours, views, convergence_only)
+    view_names = _view_names(data, design)
+    view, facts = _place_of(show_view, view_names), dict[str, object]()
+    if convergence_only:
+        tables = run_convergence(samples, design)
+        figures = convergence_charts(tables)
+    else:
+        names = data.names or [str(index) for index in range(count)]
+        labels = [""] * count if images is None else images.labels.tolist()
+        found = run_study(samples, design, names, labels, _fit_command(data))
+        if view is None:
+            view = typical_view(np.asarray(found.centred.mean)) if design.grouped else 0
+        tables, figures = found.tables, drawings(found, view)
+        facts = {
+            "view": view_names[view] if design.grouped else None,
+            "worst": sorted(tables["samples"], key=lambda row: -row["error"])[:5],
+            "middle": ranks_text(found.middle.ranks),
+            "low": ranks_text(design.low),
+        }
     with new_folder(path, report="study") as folder:
-        write_study(found, data.path.resolve().name if data.path else "an array", folder)
+        _write(folder, tables, figures, title=title_of(data), count=count, design=design, **facts)
     return {
         **data.summary(),
         "n_samples": count,
         "sample_shape": shape,
+        "view_shown": facts.get("view"),
         "output": str(Path(out, PAGE)),
-        "recommended": found.tables["recommended"],
+        "recommended": tables.get("recommended", []),
+        "sweeps": tables["sweeps"],
     }
+
+
+def _view_names(data: Dataset, design: Design) -> Sequence[str]:
+    grouping = data.preparation and data.preparation.grouping
+    places = range(1, 1 + design.grouped * design.sample_shape[-1])
+    names = grouping.views if grouping and grouping.views else map(str, places)
+    # One field's values need no `field=` before them.
+    return [name.partition("=")[2] if name.count("=") == 1 else name for name in names]
+
+
+def _place_of(view: int | str | None, names: Sequence[str]) -> int | None:
+    if view is None:
+        return None
+    for known in (names, [str(place) for place in range(1, len(names) + 1)]):
+        if str(view) in known:
+            return known.index(str(view))
+    choices = f"Choose from {', '.join(names)}." if names else "The samples have no views."
+    raise MultilinearError(f"`show_view` cannot be {view!r}. {choices}")
 
 
 def _fit_command(data: Dataset) -> str:
@@ -80,37 +109,14 @@ def _fit_command(data: Dataset) -> str:
     return shlex.join(["multilinear", "fit", source, "-o", "model.safetensors", *options])
 
 
-def write_study(study: Study, title: str, folder: Path) -> None:
-    for name, rows in study.tables.items():
+def _write(
+    folder: Path, tables: dict[str, Rows], drawn: Iterable[Drawing], **facts: object
+) -> None:
+    for name, rows in tables.items():
         write_table(folder / f"{name}.csv", rows)
     figures: dict[str, list[dict[str, str]]] = {}
-    for drawing in drawings(study):
-        path = folder / f"{drawing.name}.png"
-        drawing.figure().savefig(path, dpi=170, bbox_inches="tight")
+    for drawing in drawn:
+        drawing.figure().savefig(path := folder / f"{drawing.name}.png", dpi="figure")
         picture = base64.b64encode(path.read_bytes()).decode()
         figures.setdefault(drawing.section, []).append({"caption": drawing.caption, "png": picture})
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"heading": _heading, "cell": _cell}
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    html = template.render(
-        title=title,
-        count=study.source.shape[0],
-        modes=zip(study.design.sample_shape, study.design.mode_names, strict=True),
-        tables=study.tables,
-        figures=figures,
-        worst=sorted(study.tables["samples"], key=lambda row: -row["error"])[:5],
-        middle=ranks_text(study.middle.ranks),
-    )
-    (folder / PAGE).write_text(html, "utf-8", errors="backslashreplace")
-
-
-def _heading(key: str) -> str:
-    return _HEADINGS.get(key, key.replace("_", " ").capitalize())
-
-
-def _cell(value: Any) -> str:
-    if value is None:
-        return "not settled"
-    if isinstance(value, float):
-        return "exact" if math.isinf(value) else f"{value:,.1f}" if value >= 100 else f"{value:.4g}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    write_page(folder, "study/page.html", tables=tables, figures=figures, **facts)
