@@ -14,14 +14,14 @@ from multilinear.registry import METHODS
 PAGE = Path(__file__).with_name("reference.md")
 
 
-def estimators(module):
+def estimators(*modules):
     paths = [method.estimator.rpartition(".") for method in METHODS.values()]
-    return " ".join(name for home, _, name in paths if home == f"estimators.{module}")
+    return " ".join(name for home, _, name in paths if home.removeprefix("estimators.") in modules)
 
 
 SECTIONS = {
     "Reading": "load_images ImageCollection load_array ArrayFile make_faces Faces load info",
-    "Reducing": f"{estimators('subspaces')} fit transform reconstruct study demo",
+    "Reducing": f"{estimators('subspaces', 'graphs')} fit transform reconstruct study demo",
     "Decomposing": "truncated_svd hosvd tucker Tucker unfold fold mode_product",
     "Compressing": "compress Compressed decompress",
     "Recognising": f"{estimators('recognition')} Match enroll forget identify evaluate Evaluation",

@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import multilinear as ml
 
 DEFAULTS = [ml.CSA(), ml.MPCA(), ml.PCA(), ml.LDA(), ml.MLDA(), ml.SelectComponents()]
+DEFAULTS += [ml.TensorLPP(), ml.TensorNPE(), ml.TensorMFA()]
 VARIANTS = [ml.MPCA(order="fisher"), ml.PCA(whiten=True), ml.SelectComponents(method="floating")]
 CLASSIFIERS = [
     ml.TensorFaces(),
@@ -26,6 +27,9 @@ CONFIGURED = [
     ml.PCA(0.9),
     ml.LDA(),
     ml.MLDA((3, 2, None), shrinkage=0.1),
+    ml.TensorLPP((3, 2, None), supervised=False),
+    ml.TensorNPE((3, 2, 1), n_neighbors=2),
+    ml.TensorMFA((3, 2, None)),
     ml.SelectComponents(7),
     ml.SelectComponents(3, method="forward"),
 ]

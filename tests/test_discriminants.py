@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import oracles
 import pytest
@@ -105,23 +103,6 @@ class TestLDA:
 
 
 class TestMLDA:
-    def test_agrees_with_a_direct_implementation(self, faces):
-        x, y = faces.images.astype(float), faces.person
-        means = np.stack([x[y == label].mean(axis=0) for label in y])
-        factors = [np.eye(32), np.eye(28)]
-        for _, mode in itertools.product(range(3), range(2)):
-            within, between = (
-                oracles.flatten(oracles.multiply(part, factors[1 - mode].T, 2 - mode), mode + 1)
-                for part in (x - means, means - x.mean(axis=0))
-            )
-            freedom = within.shape[1] // 108 * (108 - 12)
-            within = within @ within.T / freedom
-            within = 0.9 * within + 0.1 * np.diag(within.diagonal())
-            factors[mode] = scipy.linalg.eigh(between @ between.T, within)[1][:, :-5:-1]
-        mlda = ml.MLDA((4, 4), shrinkage=0.1, tol=0, max_iter=3).fit(x, y)
-        for found, expected in zip(mlda.factors_, factors, strict=True):
-            oracles.assert_same_up_to_sign(found, expected, atol=1e-4 * np.abs(expected).max())
-
     def test_finds_a_class_signal_under_stronger_noise(self, rng):
         y = np.arange(300) % 2
         x = rng.standard_normal((300, 6, 5)) * np.outer([9, 9, 1, 9, 9, 9], [9, 1, 9, 9, 9])

@@ -29,9 +29,18 @@ class Method:
     #: Whether its files hold faces, which only their owner may read.
     is_biometric: bool = False
 
+    def uses_labels(self, options: Options, are_given: bool) -> bool:
+        """A method with the option `supervised` takes labels that are given, unless it is set."""
+        is_open = "supervised" in self.options.split() and options.get("supervised") is None
+        return self.needs_labels(options) or (is_open and are_given)
+
 
 def _always(_: Options) -> bool:
     return True
+
+
+def _if_supervised(options: Options) -> bool:
+    return bool(options.get("supervised"))
 
 
 _SWEEPS = "ranks max_error init stop tol max_iter"
@@ -48,6 +57,13 @@ def _reducer(model: str, estimator: str, options: str, fit: str = "", **facts: A
     return Method(f"subspaces.{model}", f"estimators.subspaces.{estimator}", options, fit, **facts)
 
 
+def _embedding(fit: str, estimator: str, options: str) -> Method:
+    paths = "subspaces.embedding.EmbeddingModel", f"estimators.graphs.{estimator}"
+    needs_labels = _if_supervised if "supervised" in options else _always
+    options = f"ranks {options} shrinkage tol max_iter"
+    return Method(*paths, options, f"subspaces.{fit}", "fit", needs_labels)
+
+
 def _recogniser(model: str, estimator: str, options: str, *, is_biometric: bool) -> Method:
     paths = f"recognition.{model}", f"estimators.recognition.{estimator}"
     return Method(*paths, options, needs_labels=_always, is_biometric=is_biometric)
@@ -62,8 +78,10 @@ METHODS = {
                     is_exact_by_default=True),
     "lda": _reducer("lda.LDAModel", "LDA", "n_components shrinkage", "fit_lda",
                     needs_labels=_always),
-    "mlda": _reducer("mlda.MLDAModel", "MLDA", "ranks shrinkage tol max_iter", "fit_mlda",
-                     needs_labels=_always),
+    "mlda": _embedding("mlda.fit_mlda", "MLDA", ""),
+    "lpp": _embedding("graphs.fit_lpp", "TensorLPP", "n_neighbors supervised"),
+    "npe": _embedding("graphs.fit_npe", "TensorNPE", "n_neighbors supervised"),
+    "mfa": _embedding("graphs.fit_mfa", "TensorMFA", "n_neighbors n_penalty_neighbors"),
     "select": _reducer("selection.SelectionModel", "SelectComponents", "n_components method",
                        needs_labels=_always),
     "gabor": _reducer("gabor.GaborModel", "GaborTensor", "scales orientations step"),

@@ -10,7 +10,10 @@ from multilinear.errors import MultilinearError
 if TYPE_CHECKING:
     from multilinear.io.dataset import Dataset
 
-RECOGNITION_METHODS = ("auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa", "subspace")
+RECOGNITION_METHODS = (
+    *("auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa", "subspace"),
+    *("mlda", "lpp", "npe", "mfa"),
+)
 
 
 def add_source(

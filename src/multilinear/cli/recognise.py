@@ -79,7 +79,7 @@ def evaluate_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         choices=options.RECOGNITION_METHODS,
-        help="default: all but subspace and, above 300 people, tensorfaces",
+        help="default: auto, fisherfaces, eigenfaces, csa and, up to 300 people, tensorfaces",
     )
     parser.add_argument(
         "--split",

@@ -31,9 +31,28 @@ def fit_options(parser: argparse.ArgumentParser) -> None:
         "--shrinkage",
         type=float,
         metavar="S",
-        help="for lda and mlda, from 0 to 1 (default: automatic)",
+        help="for lda, mlda, lpp, npe and mfa, from 0 to 1 (default: automatic)",
     )
-    sweeps = parser.add_argument_group("sweep options, for csa and mpca; mlda takes the last two")
+    graph = parser.add_argument_group("graph options, for lpp, npe and mfa")
+    graph.add_argument(
+        "--neighbors", "--neighbours", dest="n_neighbors", type=int, metavar="N", help="default: 5"
+    )
+    graph.add_argument(
+        "--penalty-neighbors",
+        dest="n_penalty_neighbors",
+        type=int,
+        metavar="N",
+        help="mfa's neighbours in other classes (default: 10)",
+    )
+    graph.add_argument(
+        "--supervised",
+        action="store_const",
+        const=True,
+        help="for lpp and npe, take neighbours within each label; --labels implies it",
+    )
+    sweeps = parser.add_argument_group(
+        "sweep options, for csa and mpca; mlda and the graph methods take the last two"
+    )
     sweeps.add_argument(
         "--center", "--centre", action="store_const", const=True, help="subtract the mean sample"
     )
@@ -109,6 +128,8 @@ def _fit(arguments: argparse.Namespace) -> Report:
         name for method in METHODS.values() if method.command for name in method.options.split()
     }
     chosen = options.given(arguments, *sorted(names))
+    if arguments.labels and "supervised" in METHODS[arguments.method].options:
+        chosen["supervised"] = True
     return ml.fit(options.source(arguments), arguments.output, arguments.method, **chosen)
 
 

@@ -39,7 +39,7 @@ from multilinear.io.labels import one_spelling, plain_labels
 from multilinear.io.model_file import Saved, save_model
 from multilinear.registry import METHODS, Options
 from multilinear.subspaces.jobs import export_features, export_reconstructions, fitted
-from multilinear.subspaces.reducer import Reducer, check_samples
+from multilinear.subspaces.reducer import ModewiseModel, Reducer, check_samples
 
 
 class Fitted(Protocol):
@@ -49,6 +49,7 @@ class Fitted(Protocol):
 
 Model = TypeVar("Model", bound=Fitted)
 Reducing = TypeVar("Reducing", bound=Reducer)
+ByMode = TypeVar("ByMode", bound=ModewiseModel)
 
 
 def of_model(path: str, about: str) -> Any:
@@ -109,15 +110,11 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
-        tags.target_tags.required = self._needs_labels
+        tags.target_tags.required = METHODS[self.method_name].needs_labels(vars(self))
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "sample_shape_")
-
-    @property
-    def _needs_labels(self) -> bool:
-        return METHODS[self.method_name].needs_labels(vars(self))
 
     @own_cores()
     def _fit(self, data: Dataset) -> Self:
@@ -157,11 +154,8 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         self, X: Samples, y: ArrayLike | None = None, conditions: Conditions | None = None
     ) -> Dataset:
         # scikit-learn's checks word the refusals that its users know, but load lazy input whole.
-        y = (
-            None
-            if y is None or not self._needs_labels
-            else column_or_1d(plain_labels(y), warn=True)
-        )
+        is_used = METHODS[self.method_name].uses_labels(vars(self), y is not None)
+        y = column_or_1d(plain_labels(y), warn=True) if is_used and y is not None else None
         is_good = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size
         if is_good or isinstance(X, OPENED) or is_foreign(X):
             return as_dataset(X, y, conditions, memory=self.memory, device=self.device)
@@ -218,6 +212,22 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[R
     @property
     def _n_features_out(self) -> int:
         return self.model_.n_features
+
+
+class Modewise(Transformer[ByMode]):
+    """A transformer with one factor per mode."""
+
+    ranks_: Shape = of_model("ranks", "The shape of a core.")
+    mean_: Array | None = of_model("mean", "The mean sample, if centred.")
+
+    @property
+    def factors_(self) -> list[Array | None]:
+        """One (m_k, r_k) matrix per mode; None where the mode is left alone."""
+        return list(self.model_.factors)
+
+    def project(self, X: Samples, *, out: Destination = None) -> Array:
+        """The cores, as (n_samples, r_1, ..., r_n). Otherwise as `transform`."""
+        return delivered(self.model_.cores(self._new_samples(X)), out)
 
 
 class Invertible(Estimator[Reducing]):

@@ -101,7 +101,8 @@ class Incremental(Estimator[Reducing]):
                     "every batch to partial_fit, starting from a new estimator."
                 )
             batches = replace(batches, moments=moments)
-        batches = batches.with_batch(data.samples, data.labels() if self._needs_labels else None)
+        labels = data.labels() if self.__sklearn_tags__().target_tags.required else None
+        batches = batches.with_batch(data.samples, labels)
         if started:
             self._remember(self.sample_shape_, self.preparation_)
         else:

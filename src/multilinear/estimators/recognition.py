@@ -47,8 +47,10 @@ class Recognizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifying[
 
     Parameters
     ----------
-    method : {"auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa", "subspace"}
-        "auto" is the most accurate on faces. "subspace" is for digits and objects.
+    method : str, default "auto"
+        "auto" is the most accurate on faces. "subspace" is for digits and objects. The classic
+        ones are "tensorfaces", "eigenfaces", "fisherfaces" and "csa", and the graph embeddings
+        "mlda", "lpp", "npe" and "mfa".
     false_accept_rate : float, default 0.01
         The share of strangers' images that `identify` may give a name. The threshold for it is
         calibrated by holding enrolled people out.

@@ -1,4 +1,4 @@
-"""The transformers: CSA, MPCA, PCA, LDA, MLDA, component selection and Gabor tensors."""
+"""The transformers: CSA, MPCA, PCA, LDA, component selection and Gabor tensors."""
 
 import warnings
 from math import prod
@@ -16,7 +16,7 @@ from multilinear.engine.moments import WIDEST_SCATTER, Moments, suits_moments
 from multilinear.engine.ranks import RankRequest, check_count
 from multilinear.engine.sources.source import Mapped, Source
 from multilinear.engine.survey import survey
-from multilinear.estimators.base import Classifying, Invertible, Transformer, of_model
+from multilinear.estimators.base import Classifying, Invertible, Modewise, Transformer, of_model
 from multilinear.estimators.incremental import Batches, Incremental
 from multilinear.io.dataset import Dataset, Device, Memory, Samples
 from multilinear.io.exports import Destination, delivered
@@ -24,7 +24,6 @@ from multilinear.registry import Options
 from multilinear.subspaces.csa import CSAModel, check_options, csa_from_moments, reduces_one_mode
 from multilinear.subspaces.gabor import GaborModel
 from multilinear.subspaces.lda import LDAModel, Shrinkage, check_shrinkage, lda_from_moments
-from multilinear.subspaces.mlda import MLDAModel
 from multilinear.subspaces.pca import PCAModel, check_batch_options, pca_from_moments
 from multilinear.subspaces.reducer import BlockFunction
 from multilinear.subspaces.selection import (
@@ -34,12 +33,6 @@ from multilinear.subspaces.selection import (
     select_from_moments,
 )
 
-_FACTORS: Any = property(
-    lambda self: list(self.model_.factors),
-    doc="One (m_k, r_k) matrix per mode; None where the mode is left alone.",
-)
-_RANKS = of_model("ranks", "The shape of a core.")
-_MEAN = of_model("mean", "The mean sample, if centred.")
 _RELATIVE_ERROR = of_model(
     "quality.relative_error", "‖reconstruction - X‖ / ‖X‖ on the training samples."
 )
@@ -60,7 +53,7 @@ _FLAT_MEAN: Any = property(
 )
 
 
-class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
+class CSA(Modewise[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
     """Concurrent Subspace Analysis: one orthonormal basis per mode, shared by all samples.
 
     It minimises the summed squared distance between each sample and its projection. Samples lie
@@ -129,9 +122,6 @@ class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
         self.memory = memory
         self.device = device
 
-    factors_: list[Array | None] = _FACTORS
-    ranks_: Shape = _RANKS
-    mean_: Array | None = _MEAN
     relative_error_: float = _RELATIVE_ERROR
     compression_ratio_: float = _COMPRESSION_RATIO
     rms_sample_error_: float = of_model(
@@ -148,10 +138,6 @@ class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
     def history_(self) -> list[dict[str, Any]]:
         """Per sweep: each mode's `similarity` to the sweep before, and the `relative_error`."""
         return self.model_.history_rows()
-
-    def project(self, X: Samples, *, out: Destination = None) -> Array:
-        """The cores, as (n_samples, r_1, ..., r_n). Otherwise as `transform`."""
-        return delivered(self.model_.cores(self._new_samples(X)), out)
 
     @available_if(lambda self: self.method_name == "csa" and reduces_one_mode(self.ranks))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
@@ -414,68 +400,6 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
 
     def _fits_through_moments(self, shape: Shape) -> bool:
         return suits_moments(shape)
-
-
-class MLDA(Transformer[MLDAModel]):
-    """Multilinear discriminant analysis: one discriminant basis per mode, each found in turn.
-
-    It has far fewer parameters than `LDA`, and can give more features than there are classes.
-    On flat samples it is `LDA`.
-
-    Parameters
-    ----------
-    ranks : sequence of int or None, or int, optional
-        One per mode; None leaves that mode alone. By default each mode keeps the directions that
-        hold 90% of its separation.
-    shrinkage : "auto" or float from 0 to 1, default "auto"
-    tol : float, default 0.001
-        Stop when a sweep changes the separation by less than this share.
-    max_iter : int, default 5
-        The most sweeps. Unlike CSA's, these need not converge.
-    memory : int or str, optional
-        The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
-    device : str, optional
-        A PyTorch device, such as "cuda", to stream the samples to.
-
-    References
-    ----------
-    Yan, Xu, Yang, Zhang, Tang and Zhang, Multilinear discriminant analysis for face recognition,
-    2007.
-
-    Examples
-    --------
-    >>> faces = ml.make_faces(people=4)
-    >>> ml.MLDA((4, 3)).fit_transform(faces.images, faces.person).shape
-    (36, 12)
-    """
-
-    method_name = "mlda"
-
-    def __init__(
-        self,
-        ranks: RankRequest | None = None,
-        *,
-        shrinkage: Shrinkage = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 5,
-        memory: Memory = None,
-        device: Device = None,
-    ) -> None:
-        self.ranks = ranks
-        self.shrinkage = shrinkage
-        self.tol = tol
-        self.max_iter = max_iter
-        self.memory = memory
-        self.device = device
-
-    factors_: list[Array | None] = _FACTORS
-    ranks_: Shape = _RANKS
-    mean_: Array | None = _MEAN
-    n_iter_: int = of_model("iterations", "The number of sweeps.")
-
-    def project(self, X: Samples, *, out: Destination = None) -> Array:
-        """The cores, as (n_samples, r_1, ..., r_n). Otherwise as `transform`."""
-        return delivered(self.model_.cores(self._new_samples(X)), out)
 
 
 class SelectComponents(

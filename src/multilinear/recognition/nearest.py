@@ -1,8 +1,8 @@
-"""Nearest neighbour in a subspace: PCA's for eigenfaces, LDA's for Fisherfaces, or CSA's.
+"""Nearest neighbour in a subspace: of PCA (eigenfaces), LDA (Fisherfaces), CSA or a graph method.
 
 With y = U'(x - mean), a probe x is at a squared distance |y - y_i|^2 + |x - mean|^2 - |y|^2 from
 enrolled image i. The last two terms are its distance from the subspace: they change no ranking,
-but they give a stranger away. Fisherfaces leave them out, as LDA's U is not orthonormal.
+but they give a stranger away. They are left out where U is not orthonormal.
 """
 
 from dataclasses import dataclass
@@ -14,14 +14,16 @@ from multilinear.engine.arrays import DOUBLE, Array
 from multilinear.engine.sources.source import Source
 from multilinear.errors import require_consistent
 from multilinear.recognition.match import Enrolled, Matcher, Scores, best_per_class
+from multilinear.registry import METHODS, resolve
 from multilinear.subspaces.csa import CSAModel, fit_csa
+from multilinear.subspaces.embedding import EmbeddingModel
 from multilinear.subspaces.lda import LDAModel, fit_lda
 from multilinear.subspaces.pca import PCAModel, fit_pca
 
-Model = TypeVar("Model", PCAModel, LDAModel, CSAModel)
+Model = TypeVar("Model", PCAModel, LDAModel, CSAModel, EmbeddingModel)
 
 MOST_EIGENFACES = 400
-CSA_RANK = 12
+CSA_RANK, EMBEDDING_RANK = 12, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +46,15 @@ class NearestMatcher(Matcher, Generic[Model]):
     def scores(self, features: Array) -> Scores:
         samples = features.reshape(-1, *self.reducer.sample_shape)
         found = self.compared(features).astype(DOUBLE)
-        is_fisher, known = isinstance(self.reducer, LDAModel), self.coordinates.astype(DOUBLE)
-        whole = found if is_fisher else (samples - self.reducer.mean).reshape(len(samples), -1)
+        known, whole = self.coordinates.astype(DOUBLE), found
+        if isinstance(self.reducer, PCAModel | CSAModel):
+            whole = (samples - self.reducer.mean).reshape(len(samples), -1)
         squares = np.vecdot(whole, whole)[:, None] - 2 * found @ known.T + np.vecdot(known, known)
         return best_per_class(-np.sqrt(squares.clip(0)), self.groups)
 
 
 Eigenfaces, Fisherfaces = NearestMatcher[PCAModel], NearestMatcher[LDAModel]
-CSAFaces = NearestMatcher[CSAModel]
+CSAFaces, EmbeddedFaces = NearestMatcher[CSAModel], NearestMatcher[EmbeddingModel]
 
 
 def fit_eigenfaces(enrolled: Enrolled) -> NearestMatcher[PCAModel]:
@@ -72,3 +75,12 @@ def fit_csa_faces(enrolled: Enrolled) -> NearestMatcher[CSAModel]:
     ranks = [min(length, rank) for length in enrolled.sample_shape]
     csa = fit_csa(source, ranks=ranks, center=True, tol=1e-3)
     return NearestMatcher(csa, enrolled.groups, csa.transform(source))
+
+
+def fit_embedded_faces(method: str, enrolled: Enrolled) -> NearestMatcher[EmbeddingModel]:
+    """`method` names a graph embedding in the registry."""
+    shape = enrolled.sample_shape
+    source = Source(enrolled.features.reshape(-1, *shape))
+    ranks = [min(length, EMBEDDING_RANK) for length in shape] if len(shape) > 1 else None
+    model = resolve(METHODS[method].fit)(source, enrolled.groups, ranks=ranks)
+    return NearestMatcher(model, enrolled.groups, model.transform(source))

@@ -93,6 +93,14 @@ METHODS = {
         matcher=subspace.SubspaceMatcher,
         scale_invariant="always",
     ),
+    **{
+        name: Method(
+            fit=partial(nearest.fit_embedded_faces, name),
+            matcher=nearest.EmbeddedFaces,
+            min_people=2,
+        )
+        for name in ("mlda", "lpp", "npe", "mfa")
+    },
 }
 
 

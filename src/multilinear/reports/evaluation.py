@@ -48,8 +48,8 @@ def evaluate(
     out : str or path, optional
         A folder for the match-rank and open-set curves, and each wrong match beside its probe.
     methods : str or sequence of str, optional
-        By default all but "subspace", and above 300 people also without "tensorfaces", whose time
-        grows as the cube of that number.
+        Any of `Recognizer`'s. By default "auto", "fisherfaces", "eigenfaces", "csa" and, up to 300
+        people, "tensorfaces", whose time grows as the cube of that number.
     split : {"cv", "first", "loo"}, default "cv"
         Cross-validation over `folds`; each person's first `train` images; or leave-one-out.
     false_accept_rate : float, default 0.01

@@ -88,7 +88,7 @@ def reconstruct(
 def fitted(method: str, data: Dataset, options: Options) -> Any:
     """The model of a method that reduces samples."""
     chosen = METHODS[method]
-    labels = [data.labels()] if chosen.needs_labels(options) else []
+    labels = [data.labels()] if chosen.uses_labels(options, data.y is not None) else []
     return resolve(chosen.fit)(data.samples, *labels, **options)
 
 
