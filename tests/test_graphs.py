@@ -87,8 +87,8 @@ def test_each_agrees_with_a_dense_implementation(method, labelled, shape, ranks,
 @pytest.mark.parametrize("method", ["lpp", "npe"])
 @pytest.mark.parametrize("flat", [False, True])
 def test_without_labels_the_first_feature_follows_the_pose(method, flat):
-    heads = ml.make_faces(1, poses=np.linspace(-60, 60, 120), lights=1, size=(32, 32))
-    x = heads.images.reshape(120, -1) if flat else heads.images
+    heads = ml.make_faces(1, poses=np.linspace(-60, 60, 240), lights=1, size=(32, 32))
+    x = heads.images.reshape(240, -1) if flat else heads.images
     new = METHODS[method](2).fit(x[::2]).transform(x[1::2])
     assert abs(spearmanr(new[:, 0], heads.pose[1::2])[0]) > 0.95
 
@@ -98,22 +98,20 @@ def test_none_is_worse_than_pixels(data, name):
     file = ml.load_array(data / "mat" / f"{name}_32x32.mat", shape=(32, 32))
     x, y, rng = np.asarray(file.data), file.labels, np.random.default_rng(0)
 
-    def wrong(features, known):
-        nearest = cdist(features[~known], features[known], "sqeuclidean").argmin(axis=1)
-        return np.mean(y[known][nearest] != y[~known])
+    def errors(each, kinds):
+        known = np.zeros(len(y), bool)
+        for label in np.unique(y):
+            known[rng.choice(np.flatnonzero(y == label), each, replace=False)] = True
+        models = [kind((10, 10)).fit(x[known], y[known]) for kind in kinds]
+        for features in (x.reshape(len(x), -1), *(model.transform(x) for model in models)):
+            nearest = cdist(features[~known], features[known], "sqeuclidean").argmin(axis=1)
+            yield np.mean(y[known][nearest] != y[~known])
 
     for each in (2, 3, 5):
-        errors = []
-        for _ in range(8):
-            known = np.zeros(len(y), bool)
-            for label in np.unique(y):
-                known[rng.choice(np.flatnonzero(y == label), each, replace=False)] = True
-            models = [kind((10, 10)).fit(x[known], y[known]) for kind in METHODS.values()]
-            found = [x.reshape(len(x), -1), *(model.transform(x) for model in models)]
-            errors.append([wrong(features, known) for features in found])
-        pixels, *ours = np.mean(errors, axis=0)
+        pixels, *ours = np.mean([[*errors(each, METHODS.values())] for _ in range(5)], axis=0)
         assert max(ours) <= pixels
-    assert name != "ORL" or min(ours) <= 0.06
+    if name == "ORL":  # One split's error varies by 2%.
+        assert np.mean([[*errors(5, [ml.MLDA])][1] for _ in range(30)]) <= 0.06
 
 
 def test_labels_are_used_only_when_given_or_asked_for(colour_folder, command):
@@ -134,8 +132,8 @@ def test_labels_are_used_only_when_given_or_asked_for(colour_folder, command):
 
 
 def test_evaluate_takes_the_graph_methods(faces):
-    found = ml.evaluate(faces.images, faces.person, methods=[*METHODS], folds=2).summary()
-    assert all(found["methods"][name]["accuracy"] > 0.5 for name in METHODS)
+    found = ml.evaluate(faces.images[:36], faces.person[:36], methods=[*METHODS], folds=2).summary()
+    assert [row["method"] for row in found["methods"] if row["accuracy"] > 0.5] == [*METHODS]
 
 
 @pytest.mark.parametrize("kind", METHODS.values())

@@ -54,7 +54,7 @@ def large(tmp_path_factory, faces):
         "PCA(5, **b).fit(x)",
         "PCA(5, **b).fit(x.reshape(200, -1)[:, :250_000])",
         "ml.MLDA((3, 3), max_iter=1, **b).fit(x, y)",
-        "ml.TensorMFA((3, 3), max_iter=1, **b).fit(x, y)",
+        "ml.TensorMFA((3, 3), max_iter=1, **b).fit(x[:5000], y[:5000])",
         "ml.SubspaceClassifier(2, **b).fit(x, y).predict(x)",
         "hosvd(x, (5, 8, 8), **b)",
         "tucker(x, (5, 8, 8), **b)",

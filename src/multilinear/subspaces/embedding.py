@@ -9,6 +9,7 @@ which it is not sure to do. `graphs` and `mlda` hold the choices of graph.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import prod, sqrt
 from typing import Any
 
@@ -59,6 +60,8 @@ class Graphs:
     degrees_of_freedom: int
     #: Whether the graphs are the same in any units, which shrinkage should then respect.
     ignores_units: bool = False
+    #: The automatic shrinkage goes no higher.
+    most_shrinkage: float = 1
 
 
 @dataclass(frozen=True)
@@ -124,10 +127,11 @@ def _solve_mode(
     close, apart = graphs.scatters(others, axis)
     # A sample's fibres are neither independent nor all alike, so their square root counts.
     evidence = max(1, round(graphs.degrees_of_freedom * sqrt(fibres)))
-    per_feature = graphs.ignores_units and evidence > len(close)
-    covariance, _ = shrunk_covariance(
-        close, apart.diagonal(), evidence, shrinkage, per_feature=per_feature
-    )
+    per_feature = graphs.ignores_units and graphs.degrees_of_freedom > len(close)
+    shrunk = partial(shrunk_covariance, close, apart.diagonal(), evidence, per_feature=per_feature)
+    covariance, used = shrunk(shrinkage)
+    if shrinkage is None and used > graphs.most_shrinkage:
+        covariance, _ = shrunk(graphs.most_shrinkage)
     values, vectors = eigen.all_eigenpairs(apart)
     directions, values = discriminants(covariance, (vectors * values.clip(0) ** 0.5).T, len(close))
     units = covariance.diagonal() / covariance.diagonal().mean() if per_feature else 1.0

@@ -32,11 +32,13 @@ from multilinear.subspaces.embedding import EmbeddingModel, Graphs, checked_requ
 from multilinear.subspaces.neighbours import Neighbours, nearest, nearest_within
 
 #: Neighbours are found among cores of at most so many values, whose bases so many samples give.
-CORE_SIZE, SAMPLES_FOR_BASES = 144, 2000
+CORE_SIZE, SAMPLES_FOR_BASES = 144, 1000
 #: Flat samples that are fewer than their features are first cut to so many principal components.
 MOST_COMPONENTS = 500
 #: The ridge on NPE's weights, as a share of the summed squared distances to the neighbours.
 RIDGE = 0.1
+#: Shrinkage leads toward PCA, which without labels is just what these methods are to improve on.
+MOST_UNLABELLED_SHRINKAGE = 0.05
 
 #: A Laplacian, as its product with columns of one value per sample.
 Laplacian = Callable[[Array], Array]
@@ -118,8 +120,10 @@ def _fit(
         projected = Source(data.shrunk(others).source.on_host(), source.memory)
         return _scatter(projected, graph, axis), _scatter(projected, penalty, axis)
 
-    classes = 1 if groups is None else int(groups.max()) + 1
-    graphs = Graphs(scatters, shape[0] - classes)
+    if groups is None:
+        graphs = Graphs(scatters, shape[0] - 1, most_shrinkage=MOST_UNLABELLED_SHRINKAGE)
+    else:
+        graphs = Graphs(scatters, shape[0] - int(groups.max()) - 1)
     start = {axis: u for axis, u in bases.items() if axis in request.keeps}
     model = embed(data.shape, np.zeros(data.shape[1:]), graphs, request, start)
     factors = model.factors if basis is None else (eigen.fix_signs(basis @ model.by_axis[1]),)
@@ -142,7 +146,8 @@ def _core_bases(data: Data) -> Factors:
     if prod(data.shape[1:]) <= CORE_SIZE:
         return {}
     some = data.source.subset(spread(data.shape[0], SAMPLES_FOR_BASES))
-    return fit_csa(some, ranks=_core_ranks(data.shape[1:]), center=True, tol=1e-6).by_axis
+    ranks = _core_ranks(data.shape[1:])
+    return fit_csa(some, ranks=ranks, center=True, tol=0, max_iter=2).by_axis
 
 
 def _core_ranks(shape: Shape) -> list[int]:
