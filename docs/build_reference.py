@@ -21,7 +21,7 @@ def estimators(*modules):
 
 SECTIONS = {
     "Reading": "load_images ImageCollection load_array ArrayFile make_faces Faces load info",
-    "Reducing": f"{estimators('subspaces', 'graphs')} fit transform reconstruct study demo",
+    "Reducing": f"{estimators('subspaces', 'graphs')} fit transform reconstruct study explore demo",
     "Decomposing": "truncated_svd hosvd tucker Tucker unfold fold mode_product",
     "Compressing": "compress Compressed decompress",
     "Recognising": f"{estimators('recognition')} Match enroll forget identify evaluate Evaluation",
@@ -31,6 +31,7 @@ SECTIONS = {
 #: Members that only the package itself needs.
 INTERNAL = {"by_form", "class_labels", "files", "find_samples", "includes", "model_"}
 INTERNAL |= {"besides_data", "options", "prepared_as", "source", "whole"}
+INTERNAL |= {"has_labels", "n_listed", "resized"}
 
 
 def signature(name, function):

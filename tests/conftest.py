@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,29 @@ def client(cluster):
     with Client(cluster) as connected:
         connected.wait_for_workers(2, timeout=60)
         yield connected
+
+
+@pytest.fixture
+def opened_pages():
+    """A report in a browser, wide and narrow. It must fit, and load and run nothing."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not on the path")
+    from playwright.sync_api import sync_playwright
+
+    def opened(folder):
+        for width in (1280, 360):
+            page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
+            page.on("request", lambda request, seen=requests: seen.append(request.url))
+            page.goto(address := Path(folder, "index.html").resolve().as_uri())
+            assert [url for url in requests if not url.startswith("data:")] == [address]
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate("document.scripts.length") == 0
+            yield page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield opened
+        browser.close()
 
 
 class Command:

@@ -16,7 +16,7 @@ from multilinear.io.model_file import read_container
 from multilinear.recognition.calibrate import prediction_bound
 from multilinear.recognition.evaluation import held_out_masks
 from multilinear.recognition.match import Enrolled
-from multilinear.recognition.pipeline import METHODS
+from multilinear.recognition.pipeline import METHODS, Method
 
 pytestmark = pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
 # Research sets hold a few dark faces and look-alikes.
@@ -78,7 +78,14 @@ def test_open_set_targets(data, name, monkeypatch):
             seen[key] = search(finder, picture, *more, **options)
         return seen[key]
 
+    def described_once(steps, images, describe=Method.describe):
+        keys = [(repr(steps.features), image.tobytes()) for image in images]
+        if new := [row for row, key in enumerate(keys) if key not in seen]:
+            seen.update(zip([keys[row] for row in new], describe(steps, images[new]), strict=True))
+        return np.stack([seen[key] for key in keys])
+
     monkeypatch.setattr(Finder, "faces", once_for_all_splits)
+    monkeypatch.setattr(Method, "describe", described_once)
     most_accepted, least_named = splits.OPEN[name][1]
     accepted, named = splits.open_set_rates(*splits.OPEN[name][0](), ml.Recognizer)
     assert 100 * accepted <= most_accepted

@@ -1,6 +1,5 @@
 import csv
 import shlex
-import shutil
 from itertools import pairwise
 from pathlib import Path
 from string import ascii_letters
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import multilinear as ml
 from multilinear.reports.study import design
@@ -219,7 +217,8 @@ def test_the_pictures_show_the_most_typical_view_or_the_chosen_one(command, no_f
         Image.fromarray(head).save(f"heads/{index // 5}-{'abcde'[index % 5]}.png")
     study = shlex.split("study heads -o o --force --ranks 4 --pattern {a}-{b}.png --group-by a")
     for words, right in (((), "bcd"), (("--show-view", "e"), "e"), (("--show-view", 1), "a")):
-        assert (view := command.json(*study, *words)["view_shown"]) in right
+        view = command.json(*study, *words)["view_shown"]
+        assert view in right
         place = "abcde".index(view)
         shown = no_figures["reconstructions"].draw.keywords["rows"]["original"]
         np.testing.assert_array_equal(shown, heads[place::5])
@@ -251,23 +250,13 @@ def test_labels_stay_text(hostile_study):
     assert "<script" not in Path("out/index.html").read_text()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on the path")
-def test_the_page_in_a_browser(hostile_study):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for width in (1280, 360):
-            page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
-            page.on("request", lambda request, seen=requests: seen.append(request.url))
-            page.goto(address := Path("out/index.html").resolve().as_uri())
-            assert [url for url in requests if not url.startswith("data:")] == [address]
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate("document.scripts.length") == 0
-            assert any(label in page.inner_text("body") for label in LABELS)
-            # A figure is 4.4 inches of 10-point text: at 320 pixels, that is 10 pixels high.
-            widths = page.evaluate("[...document.images].map(i => i.naturalWidth && i.clientWidth)")
-            assert len(widths) == len(list(Path("out").glob("*.png")))
-            assert min(widths) >= 320
-        browser.close()
+def test_the_page_in_a_browser(hostile_study, opened_pages):
+    for page in opened_pages("out"):
+        assert any(label in page.inner_text("body") for label in LABELS)
+        # A figure is 4.4 inches of 10-point text: at 320 pixels, that is 10 pixels high.
+        widths = page.evaluate("[...document.images].map(i => i.naturalWidth && i.clientWidth)")
+        assert len(widths) == len(list(Path("out").glob("*.png")))
+        assert min(widths) >= 320
 
 
 @pytest.mark.parametrize(

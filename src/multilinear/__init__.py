@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from multilinear.recognition.results import Evaluation as Evaluation
     from multilinear.reports.demo import demo as demo
     from multilinear.reports.evaluation import evaluate as evaluate
+    from multilinear.reports.explore.page import explore as explore
     from multilinear.reports.identification import identify as identify
     from multilinear.reports.info import info as info
     from multilinear.reports.study.page import study as study
@@ -67,6 +68,7 @@ _MODULES = {
     "recognition.match": "Match",
     "reports.demo": "demo",
     "reports.evaluation": "evaluate",
+    "reports.explore.page": "explore",
     "reports.identification": "identify",
     "reports.info": "info",
     "reports.study.page": "study",

@@ -26,6 +26,7 @@ COMMANDS = {
     "identify": recognise,
     "evaluate": recognise,
     "study": report,
+    "explore": report,
     "info": report,
 }
 

@@ -1,4 +1,4 @@
-"""The commands that write or print a report: demo, study and info."""
+"""The commands that write or print a report: demo, study, explore and info."""
 
 import argparse
 from pathlib import Path
@@ -59,6 +59,22 @@ def study(arguments: argparse.Namespace) -> Report:
     report = ml.study(options.source(arguments), arguments.output, **chosen)
     recommended, sweeps = Table(report["recommended"], _row), Table(report["sweeps"], _in_words)
     return report | {"recommended": recommended, "sweeps": sweeps}
+
+
+def explore_options(parser: argparse.ArgumentParser) -> None:
+    options.add_source(parser, computing=False)
+    options.add_output(parser, "DIR", "the folder for index.html and the tables")
+
+
+def explore(arguments: argparse.Namespace) -> Report:
+    """Show what a collection holds: a map, groups, duplicates, outliers and wrong labels."""
+    options.check_output(arguments, folder=True)
+    report = ml.explore(options.source(arguments), arguments.output)
+    if arguments.json:
+        return report
+    report["sets_of_duplicates"] = report.pop("duplicates")
+    lists = ("groups", "sets_of_duplicates", "outliers", "wrong_labels")
+    return report | {name: len(report[name]) for name in lists}
 
 
 def info_options(parser: argparse.ArgumentParser) -> None:

@@ -77,11 +77,11 @@ def write_csv(
                 release_pages(numbers[max(0, index - step) : index + 1])
 
 
-def write_table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Write a small table whose rows share their keys."""
+def write_table(path: Path, rows: Sequence[Mapping[str, object]], keys: Sequence[str] = ()) -> None:
+    """Write a small table whose rows share their `keys`, which only an empty one needs."""
     with _new_text(path) as file:
         writer = csv.writer(file)
-        writer.writerows([list(row) for row in rows[:1]])
+        writer.writerows([list(row) for row in rows[:1] or [keys]])
         writer.writerows(
             [_as_text(v) if isinstance(v, str) else v for v in row.values()] for row in rows
         )

@@ -136,6 +136,11 @@ class ArrayFile:
             "`labels` with a vector's name, or a .npy or text file."
         )
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether `labels` can tell which they are."""
+        return self._given is not None or sum(prod(e.shape) == len(self) for e in self._likely) == 1
+
     def besides_data(self) -> tuple[Array | None, list[str], bool]:
         """For `compress`: any labels, the other arrays' names, and whether there are attributes.
 

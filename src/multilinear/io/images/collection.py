@@ -243,6 +243,17 @@ class ImageCollection:
         grouping, order = arrange(self.files, field)
         return self._selection(np.array(order), grouping)
 
+    @property
+    def n_listed(self) -> int:
+        """The number of files, readable or not. None is decoded to tell."""
+        return len(self.files if self._is_decoded else self._listed)
+
+    def resized(self, size: tuple[int, int]) -> "ImageCollection":
+        """These images, stretched to (width, height) as they are decoded, unless they have been."""
+        if self._is_decoded:
+            return self
+        return self._read_as(self._listed, replace(self._request, size=size), self._pattern)
+
     def prepared_as(self, preparation: Preparation) -> "ImageCollection":
         """These images in the size, colour, depth and grouping that a model was fitted on."""
         if self._prepared is None or self._prepared[0] != preparation:

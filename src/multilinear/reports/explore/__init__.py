@@ -1,0 +1,1 @@
+"""What is in a collection: its map, groups, copies, outliers and doubtful labels."""
