@@ -108,6 +108,7 @@ def cases(data):
     yield case("compress", data, [compress])
     yield case("decompress", data, [compress, "decompress archive -o unpacked --force"])
     yield case("study", data, ["study SOURCE -o study --force --grey"])
+    yield case("explore", data, ["explore SOURCE -o explore --force"])
     yield case("info", data, [fit, "info model"])
 
 

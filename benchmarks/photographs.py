@@ -31,6 +31,8 @@ FITS = [
     ("yale", {}),
     ("yale-b", {}),
 ]
+#: The number of JPEGs that each is given.
+COMMANDS = {"fit": "1400", "study": "280", "evaluate": "1400"}
 
 
 def crops(count=280):
@@ -120,23 +122,24 @@ def commands(folder, earlier):
     import cv2
 
     if not (folder / "1400").exists():
-        rng = np.random.default_rng(0)
+        rng, people = np.random.default_rng(0), portraits.yale()[1]
         for index, image in enumerate(portraits.portraits()):
             picture = Image.fromarray(portraits.tinted(image, rng))
             for count in ["1400"] + ["280"] * (index < 280):
-                (folder / count).mkdir(exist_ok=True)
-                picture.save(folder / count / f"{index}.jpg", quality=90)
-    files = [*map(str, (folder / "1400").iterdir())]
+                person = folder / count / people[index % len(people)]
+                person.mkdir(parents=True, exist_ok=True)
+                picture.save(person / f"{index}.jpg", quality=90)
+    files = [*map(str, (folder / "1400").rglob("*.jpg"))]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         decoding = timed(lambda: [*pool.map(lambda file: cv2.imread(file).shape, files)])[0]
     print(f"OpenCV decodes the 1,400 in {decoding:.2f} s")
-    for command, count in (("fit", "1400"), ("study", "280")):
+    for command, count in COMMANDS.items():
         words = [command, folder / count, "-o", folder / command, "--force"]
         seconds, peak, report = worker.run_command(*words)
         print(
             command, f"{seconds:.1f} s, {peak / 1e6:.0f} MB", report.get("passes", ""), flush=True
         )
-        if earlier and command == "fit":
+        if earlier:
             start = time.perf_counter()
             in_a_process(["-m", "multilinear", *words, "--json"], earlier)
             print(command, EARLIER, f"{time.perf_counter() - start:.1f} s", flush=True)

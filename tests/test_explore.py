@@ -68,6 +68,12 @@ def test_what_is_planted_in_an_array_is_found(tmp_path, rng, monkeypatch, scale,
     assert all(len(kinds) == 1 for kinds in kinds_in)
 
 
+def test_labels_that_looks_do_not_predict_are_not_judged(tmp_path, faces, rng):
+    report = ml.explore(faces.images, tmp_path, y=rng.integers(0, 6, len(faces.images)))
+    assert (report["label_agreement"] < 0.3, report["wrong_labels"]) == (True, [])
+    assert "none was judged" in (tmp_path / "index.html").read_text()
+
+
 def test_the_map_orders_a_head_by_its_pose(command):
     heads = ml.make_faces(1, poses=np.linspace(-60, 60, 60), lights=1, size=(32, 32))
     ml.explore(heads.images, "out")

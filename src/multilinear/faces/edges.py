@@ -33,6 +33,6 @@ def _filters() -> list[Array]:
     angles = 2 * np.pi / DIRECTIONS * np.arange(DIRECTIONS)
     # Each direction takes the part of the gradient that lies within 45 degrees or so of it.
     directions = np.c_[np.cos(angles), np.sin(angles), np.full(DIRECTIONS, -0.7)]
-    slope = np.gradient(np.eye(SIDE), axis=0)
+    slope = np.asarray(np.gradient(np.eye(SIDE), axis=0))
     pool, surround = blur_matrix(SIDE, CELLS, 0.45 * SIDE / CELLS), blur_matrix(CELLS, CELLS, 1.5)
     return [part.astype(SINGLE) for part in (slope, directions, pool, surround)]

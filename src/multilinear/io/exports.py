@@ -81,7 +81,7 @@ def write_table(path: Path, rows: Sequence[Mapping[str, object]], keys: Sequence
     """Write a small table whose rows share their `keys`, which only an empty one needs."""
     with _new_text(path) as file:
         writer = csv.writer(file)
-        writer.writerows([list(row) for row in rows[:1] or [keys]])
+        writer.writerow(rows[0] if rows else keys)
         writer.writerows(
             [_as_text(v) if isinstance(v, str) else v for v in row.values()] for row in rows
         )

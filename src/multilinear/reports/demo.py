@@ -21,9 +21,10 @@ from multilinear.io.model_file import Saved, save_model
 from multilinear.io.pictures import write_image
 from multilinear.plot import image_rows, side_by_side
 from multilinear.recognition.enrolment import new_gallery
+from multilinear.reports.pages import PAGE
 from multilinear.reports.study.design import design_for
 from multilinear.reports.study.measure import run_study
-from multilinear.reports.study.page import PAGE, write_study
+from multilinear.reports.study.page import write_study
 from multilinear.subspaces.csa import CSAModel, fit_csa
 from multilinear.subspaces.jobs import export_reconstructions
 
@@ -120,7 +121,7 @@ def _faces_from_a_folder(folder: Path) -> _Panel:
         folder / "generated-faces.safetensors", Saved("csa", options, model, images.preparation)
     )
     export_reconstructions(model, Dataset(images), folder / "generated-faces-reconstructed")
-    design = design_for(images.shape[1:], False, [10, 24, 48], None, None)
+    design = design_for(images.shape, False, [10, 24, 48], None, None)
     command = "multilinear fit generated-faces -o model.safetensors"
     study = run_study(images.source, design, images.names, images.labels.tolist(), command)
     write_study(study, "generated faces (not real people)", folder / STUDY)

@@ -37,7 +37,7 @@ class Wanted:
         native = form_of(pixels.shape, pixels.dtype)
         if self.grey and native.bands:
             raise UnsupportedImageError(f"it has {native.bands} bands, which make no grey image")
-        if self.size is not None or (self.grey and native.colour):
+        if self.size not in (None, pixels.shape[1::-1]) or (self.grey and native.colour):
             pixels = self._fitted(pixels)
         return Decoded(native, pixels, extras)
 

@@ -25,6 +25,8 @@ GRID, LIKENESS = 24, 0.15
 FAR_FROM_OTHERS, FAR_FROM_SUBSPACE = 3.0, 6.0
 #: A label is in doubt where its own images are this many times as far as another label's.
 DOUBT = 1.2
+#: Where fewer images share a label with their closest one, looks say too little about labels.
+LEAST_AGREEMENT = 0.5
 #: Groups are merged until there are at most so many, and they have so many images on average.
 MOST_GROUPS, LEAST_MEAN_SIZE = 100, 6
 
@@ -50,6 +52,8 @@ class Findings:
     closest: Array
     #: The most doubtful first.
     doubts: list[Doubt]
+    #: The share of the images whose closest one has their label, if there are labels.
+    agreement: float | None
 
     @property
     def outliers(self) -> Array:
@@ -62,7 +66,10 @@ def findings_in(pictures: Pictures, classes: Array | None) -> Findings:
         points, scales, residuals = _reduced(pictures)
     with stage("Finding neighbours"), quiet():
         found = nearest(points, min(NEIGHBOURS, len(points) - 1))
-        doubts = [] if classes is None else _doubts(points, found, classes)
+        closest, doubts, agreement = found.indices[:, 0], [], None
+        if classes is not None:
+            agreement = float(np.mean(classes[closest] == classes))
+            doubts = _doubts(points, found, classes) if agreement >= LEAST_AGREEMENT else []
         oddness = np.maximum(
             _deviations(_loneliness(points, scales, found)) / FAR_FROM_OTHERS,
             _deviations(residuals) / FAR_FROM_SUBSPACE,
@@ -70,7 +77,7 @@ def findings_in(pictures: Pictures, classes: Array | None) -> Findings:
         groups, places = _groups(points, found), _places(points)
     with stage("Finding duplicates"):
         duplicates = _duplicates(pictures, found)
-    return Findings(places, groups, duplicates, oddness, found.indices[:, 0], doubts)
+    return Findings(places, groups, duplicates, oddness, closest, doubts, agreement)
 
 
 def _reduced(pictures: Pictures) -> tuple[Array, Array, Array]:
@@ -126,6 +133,8 @@ def _doubts(points: Array, found: Neighbours, classes: Array) -> list[Doubt]:
     first = is_pair[rows, :, second].argmax(axis=1)
     other = found.squared_distances[rows, first] + found.squared_distances[rows, second]
     ratios = np.sqrt(own.squared_distances[rows].sum(axis=1) / np.maximum(other, 1e-4))
+    # Nor is an image in doubt whose closest has its label.
+    ratios *= theirs[rows, 0] != classes[rows]
     order = np.argsort(-ratios, kind="stable")[: np.count_nonzero(ratios > DOUBT)]
     columns = rows, found.indices[rows, first], own.indices[rows, 0], ratios
     return list(map(Doubt, *(column[order].tolist() for column in columns)))

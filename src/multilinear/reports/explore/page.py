@@ -13,8 +13,9 @@ from multilinear.engine.threads import own_cores
 from multilinear.io.atomic import new_folder
 from multilinear.io.dataset import Dataset, Memory, PathLike, Report, Samples, as_dataset
 from multilinear.io.exports import write_table
+from multilinear.io.images.listing import natural_key
 from multilinear.io.labels import one_spelling
-from multilinear.reports.explore.findings import Findings, findings_in
+from multilinear.reports.explore.findings import LEAST_AGREEMENT, Findings, findings_in
 from multilinear.reports.explore.mosaic import mosaic
 from multilinear.reports.explore.pictures import Pictures, as_address, pictures_of, shrink_files
 from multilinear.reports.pages import PAGE, title_of, write_page
@@ -32,7 +33,8 @@ def explore(
     """Show what a collection holds, as one page in the folder `out`, and return the findings.
 
     Those are `duplicates` and `groups`, as lists of lists of names; `outliers`, the oddest first;
-    and `wrong_labels`. The images of an array are named by their indices.
+    `wrong_labels`; and `label_agreement`, the share of images whose closest one has their label.
+    The images of an array are named by their indices.
 
     Parameters
     ----------
@@ -44,35 +46,37 @@ def explore(
     shrink_files(data)
     pictures, labels = pictures_of(data), _labels(data)
     names = data.names or [str(row) for row in range(data.count)]
-    values, classes = ([], None) if labels is None else np.unique(labels, return_inverse=True)
-    classes = classes if len(values) > 1 else None
+    values, indices = np.unique(labels, return_inverse=True)
+    classes = indices if len(values) > 1 else None
     found = findings_in(pictures, classes)
-    said = [""] * len(names) if labels is None or classes is None else labels.tolist()
+    said = labels.tolist()
     wrong = [
         {"name": names[d.row], "label": said[d.row], "resembles": said[d.resembles]}
         for d in found.doubts
     ]
+    key = sorted(enumerate(values), key=lambda pair: natural_key(str(pair[1])))
     with new_folder(path, report="explore") as folder:
         _write_tables(folder, found, names, said, wrong)
         facts = {"title": title_of(data), "names": names, "labels": said, "classes": classes}
-        shown = _shown(pictures, found, classes)
-        write_page(folder, "explore/page.html", found=found, values=values, **facts, **shown)
+        shown = _shown(pictures, found)
+        write_page(folder, "explore/page.html", found=found, key=key, **facts, **shown)
     return {
         **data.summary(),
         "n_samples": len(names),
         "output": str(Path(out, PAGE)),
         "duplicates": [[names[row] for row in rows] for rows in found.duplicates],
         "outliers": [names[row] for row in found.outliers],
+        "label_agreement": found.agreement,
         "wrong_labels": wrong,
         "groups": [[names[row] for row in rows] for rows in found.groups],
     }
 
 
-def _labels(data: Dataset) -> Array | None:
+def _labels(data: Dataset) -> Array:
     if data.y is None and data.images is not None:
         return one_spelling(data.images.labels)
     has_own = data.file is not None and data.file.has_labels
-    return data.labels() if data.y is not None or has_own else None
+    return data.labels() if data.y is not None or has_own else np.full(data.count, "")
 
 
 def _write_tables(
@@ -100,25 +104,28 @@ def _write_tables(
     write_table(folder / "wrong-labels.csv", rows, ("name", "label", "resembles", "ratio"))
 
 
-def _shown(pictures: Pictures, found: Findings, classes: Array | None) -> dict[str, object]:
+def _shown(pictures: Pictures, found: Findings) -> dict[str, object]:
     """The rows on the map and on each card, and the pictures."""
     mapped = spread(len(found.places), ON_MAP)
     side, cells = mosaic(found.places[mapped])
-    cards = {
+    cards: dict[str, list[Any]] = {
         "duplicates": [rows[:ON_CARD] for rows in found.duplicates[:CARDS]],
         "outliers": [(row, found.closest[row]) for row in found.outliers[:CARDS]],
         "doubts": [(d.row, d.resembles, d.own) for d in found.doubts[:CARDS]],
         # From the most typical to the least.
-        "groups": [rows[:: -(-len(rows) // ON_CARD)] for rows in found.groups[:CARDS]],
+        "groups": [
+            rows[np.unique(np.linspace(0, len(rows) - 1, ON_CARD, dtype=int))]
+            for rows in found.groups[:CARDS]
+        ],
     }
     rows = np.unique(np.concatenate([mapped, *(card for some in cards.values() for card in some)]))
     return {
         "side": side,
+        "least_agreement": LEAST_AGREEMENT,
         "cells": list(zip(mapped.tolist(), cells.tolist(), strict=True)),
         "cards": cards,
         "thumbnails": pictures.thumbnails(rows),
         "eigenfaces": _eigenfaces(pictures),
-        "agreement": None if classes is None else np.mean(classes[found.closest] == classes),
     }
 
 

@@ -63,7 +63,7 @@ def design_for(
     rungs: Sequence[int] | None,
     colours: int | None,
     views: int | str | None,
-    fit_all: bool,
+    fit_all: bool = False,
 ) -> Design:
     """`grouped` is None for an array, whose shape must say. `views` may be "rank"."""
     shape, fit_all = collection[1:], fit_all or any((rungs, colours, views))

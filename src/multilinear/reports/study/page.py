@@ -16,7 +16,7 @@ from multilinear.io.exports import write_table
 from multilinear.reports.pages import PAGE, title_of, write_page
 from multilinear.reports.study.design import Design, Rows, design_for, ranks_text
 from multilinear.reports.study.figures import Drawing, convergence_charts, drawings, typical_view
-from multilinear.reports.study.measure import run_convergence, run_study
+from multilinear.reports.study.measure import Study, run_convergence, run_study
 
 
 @own_cores()
@@ -54,30 +54,26 @@ def study(
     grouped = grouped or (None if images and images.preparation.form.bands else grouped)
     design = design_for(samples.shape, grouped, ranks, colours, views, convergence_only)
     view_names = _view_names(data, design)
-    view, facts = _place_of(show_view, view_names), dict[str, object]()
+    view, title = _place_of(show_view, view_names), title_of(data)
     if convergence_only:
-        tables = run_convergence(samples, design)
-        figures = convergence_charts(tables)
+        tables, shown = run_convergence(samples, design), None
+        with new_folder(path, report="study") as folder:
+            figures = convergence_charts(tables)
+            _write(folder, tables, figures, title=title, count=count, design=design)
     else:
         names = data.names or [str(index) for index in range(count)]
         labels = [""] * count if images is None else images.labels.tolist()
         found = run_study(samples, design, names, labels, _fit_command(data))
         if view is None:
             view = typical_view(np.asarray(found.centred.mean)) if design.grouped else 0
-        tables, figures = found.tables, drawings(found, view)
-        facts = {
-            "view": view_names[view] if design.grouped else None,
-            "worst": sorted(tables["samples"], key=lambda row: -row["error"])[:5],
-            "middle": ranks_text(found.middle.ranks),
-            "low": ranks_text(design.low),
-        }
-    with new_folder(path, report="study") as folder:
-        _write(folder, tables, figures, title=title_of(data), count=count, design=design, **facts)
+        tables, shown = found.tables, view_names[view] if design.grouped else None
+        with new_folder(path, report="study") as folder:
+            write_study(found, title, folder, view, shown)
     return {
         **data.summary(),
         "n_samples": count,
         "sample_shape": shape,
-        "view_shown": facts.get("view"),
+        "view_shown": shown,
         "output": str(Path(out, PAGE)),
         "recommended": tables.get("recommended", []),
         "sweeps": tables["sweeps"],
@@ -107,6 +103,23 @@ def _fit_command(data: Dataset) -> str:
     options = [word for name, value in data.options.items() for word in as_words(name, value)]
     source = str(data.path or "SOURCE")
     return shlex.join(["multilinear", "fit", source, "-o", "model.safetensors", *options])
+
+
+def write_study(
+    study: Study, title: str, folder: Path, view: int = 0, view_name: str | None = None
+) -> None:
+    _write(
+        folder,
+        study.tables,
+        drawings(study, view),
+        title=title,
+        count=study.source.shape[0],
+        design=study.design,
+        view=view_name,
+        worst=sorted(study.tables["samples"], key=lambda row: -row["error"])[:5],
+        middle=ranks_text(study.middle.ranks),
+        low=ranks_text(study.design.low),
+    )
 
 
 def _write(

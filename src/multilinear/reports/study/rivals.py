@@ -83,7 +83,7 @@ def two_d_pca(parts: Parts) -> Rival:
     if parts.halves:
         seen, unseen = (part.scatter(2, parts.halves[0].mean) for part in parts.halves)
         basis = eigen.all_eigenpairs(seen)[1].copy()
-        held_out = _remaining(unseen.trace(), np.vecdot(basis, unseen @ basis, axis=0), columns)
+        held_out = _remaining(unseen.trace(), np.vecdot(basis.T, basis.T @ unseen), columns)
     errors = _remaining(values.sum(), values, columns)
     return Rival(prod(shape) // columns + columns, errors, held_out, prod(shape[1:]))
 
