@@ -22,11 +22,11 @@ def estimators(*modules):
 SECTIONS = {
     "Reading": "load_images ImageCollection load_array ArrayFile make_faces Faces load info",
     "Reducing": f"{estimators('subspaces', 'graphs')} fit transform reconstruct study demo",
-    "Decomposing": "truncated_svd hosvd tucker Tucker unfold fold mode_product",
+    "Decomposing": "truncated_svd hosvd tucker Tucker cp CP unfold fold mode_product",
     "Compressing": "compress Compressed decompress",
     "Recognising": f"{estimators('recognition')} Match enroll forget identify evaluate Evaluation",
     "Errors": "MultilinearError UnreadableImageError FileFormatError CalibrationWarning "
-    "EnrolmentWarning",
+    "EnrolmentWarning DegeneracyWarning",
 }
 #: Members that only the package itself needs.
 INTERNAL = {"by_form", "class_labels", "files", "find_samples", "includes", "model_"}

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from multilinear.codec.unpacking import decompress as decompress
     from multilinear.datasets.faces import Faces as Faces
     from multilinear.datasets.faces import make_faces as make_faces
+    from multilinear.decompose.cp import CP as CP
+    from multilinear.decompose.cp import cp as cp
     from multilinear.decompose.hosvd import hosvd as hosvd
     from multilinear.decompose.primitives import fold as fold
     from multilinear.decompose.primitives import mode_product as mode_product
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from multilinear.decompose.svd import truncated_svd as truncated_svd
     from multilinear.decompose.tucker import tucker as tucker
     from multilinear.errors import CalibrationWarning as CalibrationWarning
+    from multilinear.errors import DegeneracyWarning as DegeneracyWarning
     from multilinear.errors import EnrolmentWarning as EnrolmentWarning
     from multilinear.errors import FileFormatError as FileFormatError
     from multilinear.errors import MultilinearError as MultilinearError
@@ -52,13 +55,14 @@ _MODULES = {
     "codec.packing": "compress Compressed",
     "codec.unpacking": "decompress",
     "datasets.faces": "make_faces Faces",
+    "decompose.cp": "cp CP",
     "decompose.hosvd": "hosvd",
     "decompose.primitives": "fold mode_product unfold",
     "decompose.result": "Tucker",
     "decompose.svd": "truncated_svd",
     "decompose.tucker": "tucker",
-    "errors": "CalibrationWarning EnrolmentWarning FileFormatError MultilinearError "
-    "UnreadableImageError",
+    "errors": "CalibrationWarning DegeneracyWarning EnrolmentWarning FileFormatError "
+    "MultilinearError UnreadableImageError",
     "io.arrays.array_file": "ArrayFile load_array",
     "io.images.collection": "ImageCollection load_images",
     "io.model_file": "load",

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 HOLES_REMEDY = (
-    "Fill or remove them, or use tucker, the default method of the decompose command: it takes "
+    "Fill or remove them, or use tucker or cp, as the decompose command does: they take "
     "declared fill values, masked arrays and a mask as holes."
 )
 
@@ -37,6 +37,10 @@ class CalibrationWarning(UserWarning):
 
 class EnrolmentWarning(UserWarning):
     """Images that were not enrolled for want of one clear face, or that seem to be misfiled."""
+
+
+class DegeneracyWarning(UserWarning):
+    """A CP fit whose components are large and cancel each other, and so mean nothing alone."""
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:

@@ -1,70 +1,66 @@
 """Tucker decompositions of a tensor with holes.
 
 Holes are filled from a model, and the model is swept on the filled tensor, in turn. This is
-expectation-maximisation, in which spare ranks overfit and put wild values in the holes. So a
-direction of energy e is scaled by max(0, 1 - t / e), and the threshold t falls for as long as
-held-out entries are predicted better. The result is a plain decomposition of the filled tensor.
+expectation-maximisation, in which spare ranks overfit and put wild values in the holes. Held-out
+entries show whether they do. If so, a direction of energy e is scaled by max(0, 1 - t / e), and
+the threshold t falls for as long as those entries are predicted better. The result is a plain
+decomposition of the filled tensor.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import log
+from functools import partial
+from math import inf
 
 import numpy as np
 
-from multilinear.decompose.hosvd import cheapest_order, smallest_hosvd, thin_ranks
-from multilinear.decompose.rank_table import error_budget
+from multilinear.decompose.filled import Filled, Misfit, Model
+from multilinear.decompose.hosvd import (
+    all_orthogonal,
+    cheapest_order,
+    smallest_hosvd,
+    thin_ranks,
+)
+from multilinear.decompose.rank_table import error_budget, stored_numbers
 from multilinear.decompose.result import Decomposition, Tucker, as_result
 from multilinear.decompose.sweeps import refined, sweep_once, tucker_at_ranks
-from multilinear.engine import kernels
-from multilinear.engine.alternating import StopRule, alternate
-from multilinear.engine.arrays import DOUBLE, Array, Tile
-from multilinear.engine.blocks import Blocking, Terms, shape_of
-from multilinear.engine.data import Data
-from multilinear.engine.memory import release_pages
+from multilinear.engine.alternating import StopRule, alternate, relative_change_settled
+from multilinear.engine.arrays import Array
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import SUBSPACE
-from multilinear.engine.survey import needs_double, survey
-from multilinear.errors import MultilinearError
 
 #: A filling has settled once a step moves it by this share of the squared error. Going on toward
 #: the limit gains little, and lets slices with few observed entries drift.
 SETTLED = 3e-3
+#: It has also settled after so many sweeps that improve on nothing: only rounding moves it then.
+MOST_IDLE = 5
 #: Held-out squared errors within this share of each other count as equal.
 TIE = 4e-3
 #: The search ends after so many thresholds in a row that predict no better.
 PATIENCE = 2
-#: The roles of the entries.
-OBSERVED, HELD_OUT, HOLE = 0, 1, 2
-#: The share of the observed entries that is held out, and how many of them are enough.
-HELD_SHARE, ENOUGH_HELD = 0.1, 1000
-#: The most shuffled copies of the holes that are joined to choose those held out.
-MOST_COPIES = 4
-_SMALL = Blocking(size=1 << 18)
-
-#: A model's values at a tile.
-Model = Callable[[Tile], Array]
-
-
-@dataclass(frozen=True)
-class _Misfit:
-    """A model's squared distance from the entries that it saw, those held out, and the filling."""
-
-    seen: float
-    held_out: float
-    filling: float
+#: A model with this many observed entries per number is first tried unshrunk, for so many sweeps.
+WELL_OBSERVED, TRIAL_SWEEPS = 25, 8
+#: The trial has settled once a sweep gains this share of the squared error.
+TRIAL_SETTLED = 0.02
+#: Such a fit converges so fast that later sweeps gain about this share of what the last one did.
+STILL_TO_GAIN = 0.2
+#: It stays unshrunk unless its mean squared error on held-out entries is so much above the rest's.
+OVERFIT = 1.25
 
 
 @dataclass(frozen=True, eq=False)
 class _Filler:
-    """A shrunk model that fills the holes."""
+    """A model that fills the holes."""
 
-    #: Its `values` are from before the shrinking.
+    #: Its `values` are from before any shrinking.
     model: Decomposition
     threshold: float
-    misfit: _Misfit
+    misfit: Misfit
     #: The sweeps since the momentum was last reset.
     streak: int = 0
+    #: The least misfits so far, and the sweeps since either fell.
+    record: tuple[float, ...] = (inf, inf)
+    idle: int = 0
 
 
 def complete(
@@ -75,13 +71,13 @@ def complete(
     stop: StopRule,
 ) -> tuple[Tucker, bool]:
     """The decomposition at `ranks` or within `max_error`, and whether its sweeps converged."""
-    tensor = _Filled(source, holes, max_error)
+    tensor = Filled(source, holes, max_error, holds_out=True)
     search = _Search(tensor, stop)
     if max_error is None:
-        found, unseen = search.at_ranks(ranks)
+        found, held_out = search.unshrunk(ranks) or search.at_ranks(ranks)
     else:
-        found, unseen = search.within(error_budget(max_error, tensor.energy))
-    held_out_error = search.held_out_error(found.ranks, unseen) if tensor.held_energy else None
+        found, held_out = search.within(error_budget(max_error, tensor.energy))
+    held_out_error = (held_out / tensor.held_energy) ** 0.5 if tensor.held_energy else None
     result = as_result(found, tensor.energy, source.passes + tensor.passes)
     return replace(result, held_out_error=held_out_error), search.sweeps_left > 0
 
@@ -89,19 +85,52 @@ def complete(
 class _Search:
     """One search for a filling, of at most `stop.max_iter` sweeps.
 
-    It gives a result, whose error counts observed entries only, and the shrunk model that had not
-    seen the held-out entries.
+    It gives a result, whose error counts observed entries only, and the squared error on the
+    held-out entries of a like fit that did not see them.
     """
 
-    def __init__(self, tensor: "_Filled", stop: StopRule) -> None:
+    def __init__(self, tensor: Filled, stop: StopRule) -> None:
         self._tensor, self._stop, self.sweeps_left = tensor, stop, stop.max_iter
-        self._rounding = (16 * np.finfo(tensor.data.dtype).eps) ** 2 * tensor.energy
+        self._rounding = (16 * np.finfo(tensor.dtype).eps) ** 2 * tensor.energy
 
-    def at_ranks(self, ranks: Mapping[int, int]) -> tuple[Decomposition, Decomposition]:
+    def unshrunk(self, ranks: Mapping[int, int]) -> tuple[Decomposition, float] | None:
+        """Plain expectation-maximisation, or None if that overfits or is slow to settle."""
+        tensor, shape = self._tensor, self._tensor.data.shape
+        size = stored_numbers(shape, ranks, skip_full=False)
+        if not (ranks and tensor.held_count) or tensor.seen_count < WELL_OBSERVED * size:
+            return None
+        in_turn = {axis: ranks[axis] for axis in cheapest_order(shape, ranks)}
+
+        def update(last: Decomposition) -> Decomposition:
+            model = self._swept(in_turn, last)
+            return replace(model, squared_error=tensor.fill(model.part, tensor.long_step))
+
+        def settled(tol: float, before: Decomposition, now: Decomposition) -> bool:
+            error = now.squared_error
+            return error <= self._rounding or relative_change_settled(
+                before.squared_error, error, tol
+            )
+
+        start = Decomposition(np.empty(0), {}, tensor.fill(tensor.mean, tensor.long_step), {})
+        limit = min(TRIAL_SWEEPS, self.sweeps_left)
+        trial, _, is_settled = alternate(update, start, partial(settled, TRIAL_SETTLED), limit)
+        held_out = tensor.held_out_misfit(trial.part)
+        expected = trial.squared_error * tensor.held_count / tensor.seen_count
+        if not is_settled or held_out > max(OVERFIT * expected, self._rounding):
+            self.sweeps_left = self._stop.max_iter
+            return None
+        tensor.hold_out(False)
+        start = replace(trial, squared_error=tensor.fill(trial.part, tensor.long_step))
+        has_converged = partial(settled, 2 * self._stop.tol / STILL_TO_GAIN)
+        found = alternate(update, start, has_converged, self.sweeps_left)[0]
+        return all_orthogonal(found, tensor.data.source.memory), held_out
+
+    def at_ranks(self, ranks: Mapping[int, int]) -> tuple[Decomposition, float]:
         unseen, filler = self._fill(ranks)
-        return self._observed(self._plain(ranks, filler, self._stop)), unseen
+        found = self._observed(self._plain(ranks, filler, self._stop))
+        return found, self._held_out_misfit(ranks, unseen)
 
-    def within(self, budget: float) -> tuple[Decomposition, Decomposition]:
+    def within(self, budget: float) -> tuple[Decomposition, float]:
         """The smallest model whose squared error on the observed entries is within `budget`."""
         data = self._tensor.data
         unseen, _ = self._fill(thin_ranks(data.shape), enough=budget / 4)
@@ -116,66 +145,82 @@ class _Search:
             if best and found.squared_error > budget:
                 break
             best, allowance = found, start.squared_error * budget / (found.squared_error or 1)
-        return best or found, unseen
+        best = best or found
+        return best, self._held_out_misfit(best.ranks, unseen)
 
-    def held_out_error(self, ranks: Mapping[int, int], unseen: Decomposition) -> float:
-        """The relative error on the held-out entries, of a fit that did not see them."""
+    def _held_out_misfit(self, ranks: Mapping[int, int], unseen: Decomposition) -> float:
+        """That of a plain fit to the filling by `unseen`, which did not see those entries."""
         self._tensor.hold_out(True)
         self._tensor.fill(unseen.part)
-        misfit = self._tensor.misfit(self._plain(ranks, unseen, StopRule(max_iter=2)).part)
-        return float((misfit.held_out / self._tensor.held_energy) ** 0.5)
+        return self._tensor.held_out_misfit(self._plain(ranks, unseen, StopRule(max_iter=2)).part)
 
     def _fill(self, most: Mapping[int, int], enough: float = 0) -> tuple[Decomposition, ...]:
         """Fill the holes from a model of ranks up to `most`, whose error need not pass `enough`.
 
         Returns that model as it was without the held-out entries, and as it is with them.
         """
-        best = filler = self._swept(None, np.inf, most)
-        self._tensor.fill(filler.model.part)
-        least, failures = filler.misfit.held_out, 0
+        tensor = self._tensor
+        tensor.fill(tensor.mean)
+        best = filler = self._shrunk(None, inf, most)
+        tensor.fill(filler.model.part)
+        least, failures = tensor.held_out_misfit(filler.model.part), 0
         while failures < PATIENCE and filler.misfit.seen > max(enough, self._rounding):
             filler = self._settled(filler, _next_threshold(filler), most)
-            error = filler.misfit.held_out
+            error = tensor.held_out_misfit(filler.model.part)
             failures = 0 if error < least * (1 - TIE) else failures + 1
             least = min(least, error)
             best = filler if error <= least * (1 + TIE) else best
-        self._tensor.hold_out(False)
-        self._tensor.fill(best.model.part)
+        tensor.hold_out(False)
+        tensor.fill(best.model.part)
         return best.model, self._settled(best, best.threshold, most).model
 
     def _settled(self, start: _Filler, threshold: float, most: Mapping[int, int]) -> _Filler:
         """Sweep, shrink and fill until the filling stays put, with momentum while that helps."""
 
         def update(last: _Filler) -> _Filler:
-            now = self._swept(last.model, threshold, most)
-            helps = now.misfit.filling < last.misfit.filling and not filling_settled(last, now)
+            now = self._shrunk(last.model, threshold, most)
+            helps = now.misfit.filling < last.misfit.filling and not self._is_settled(now)
             streak = last.streak + 1 if helps else 1
             self._tensor.fill(_ahead(last.model, now.model, momentum=(streak - 1) / (streak + 2)))
-            return replace(now, streak=streak)
+            record = tuple(map(min, last.record, now.misfit))
+            idle = last.idle + 1 if record == last.record else 0
+            return replace(now, streak=streak, record=record, idle=idle)
 
-        def filling_settled(_: _Filler, now: _Filler) -> bool:
-            return bool(now.misfit.filling <= max(SETTLED * now.misfit.seen, self._rounding))
+        start = _Filler(start.model, start.threshold, start.misfit)
+        return alternate(update, start, lambda _, now: self._is_settled(now), self.sweeps_left)[0]
 
-        return alternate(update, replace(start, streak=0), filling_settled, self.sweeps_left)[0]
+    def _is_settled(self, filler: _Filler) -> bool:
+        seen, filling = filler.misfit
+        return bool(filling <= max(SETTLED * seen, self._rounding) or filler.idle >= MOST_IDLE)
 
-    def _swept(
+    def _swept(self, ranks: Mapping[int, int], last: Decomposition | None) -> Decomposition:
+        self.sweeps_left -= 1
+        data, factors = self._tensor.data, dict(last.factors if last else {})
+        first, rest = dict([*ranks.items()][:1]), dict([*ranks.items()][1:])
+        spectra = sweep_once(data, first, factors, SUBSPACE)
+        # Multiplied by the first factor, the tensor serves the other modes and the core alike.
+        done = {axis: factors.pop(axis) for axis in first}
+        data = data.shrunk(done)
+        spectra |= sweep_once(data, rest, factors, SUBSPACE)
+        values = {axis: found.values for axis, found in spectra.items()}
+        return Decomposition(data.project(factors), done | factors, 0.0, values)
+
+    def _shrunk(
         self, last: Decomposition | None, threshold: float, most: Mapping[int, int]
     ) -> _Filler:
         """One sweep, after which a direction of energy e keeps 1 - threshold / e of its size."""
-        self.sweeps_left -= 1
-        data, ranks, factors = self._tensor.data, {}, dict(last.factors if last else {})
-        for axis in cheapest_order(data.shape, most):
+        ranks = {}
+        for axis in cheapest_order(self._tensor.data.shape, most):
             strong = int(np.sum(last.values[axis] > threshold)) if last else 1
             ranks[axis] = min(most[axis], strong + max(2, strong // 3))
-        spectra = sweep_once(data, ranks, factors, SUBSPACE)
-        core, values = data.project(factors), {a: found.values for a, found in spectra.items()}
-        for axis, energies in values.items():
+        model = self._swept(ranks, last)
+        core = model.core
+        for axis, energies in model.values.items():
             kept, is_strong = np.zeros_like(energies, core.dtype), energies > threshold
             kept[is_strong] = 1 - threshold / energies[is_strong]
             # The first direction carries the mean, near which a slice of holes should stay.
             kept[0] = 1
             core *= kept.reshape(-1, *[1] * (core.ndim - axis - 1))
-        model = Decomposition(core, factors, 0.0, values)
         return _Filler(model, threshold, self._tensor.misfit(model.part))
 
     def _plain(
@@ -187,103 +232,6 @@ class _Search:
 
     def _observed(self, found: Decomposition) -> Decomposition:
         return replace(found, squared_error=self._tensor.misfit(found.part).seen)
-
-
-class _Filled:
-    """Working copies of a tensor, within the budget. Its holes start at the observed mean."""
-
-    def __init__(self, source: Source, holes: Array, max_error: float | None) -> None:
-        """`holes` is boolean, and broadcasts to the source's shape."""
-        holes = holes.reshape(*[1] * (len(source.shape) - holes.ndim), *holes.shape)
-        self._roles = np.broadcast_to(_roles(Source(holes, source.memory)), source.shape)
-        #: Entries of this role and above are filled in.
-        self._missing = HELD_OUT
-        dtype = DOUBLE if needs_double(max_error) else kernels.working_dtype(source.dtype)
-        known = Source(source.copy_to(source.scratch(source.shape, dtype)), source.memory)
-        known.map(lambda b, tile: np.where(self._roles_in(tile) == HOLE, 0, b), _SMALL, known.array)
-        self._known, dtype = known, survey(known).data.dtype
-        self._filled = Source(source.scratch(source.shape, dtype), source.memory)
-
-        def totals(block: Array, tile: Tile) -> Terms:
-            values, roles = kernels.cast(block, DOUBLE), self._roles_in(tile)
-            held = kernels.sum_of_squares(values * (roles == HELD_OUT))
-            count = float(np.count_nonzero(roles != HOLE))
-            return kernels.sum_of_squares(values), held, float(values.sum()), count
-
-        self.energy, self.held_energy, total, count = known.reduce(totals, _SMALL)
-        if not count:
-            raise MultilinearError(
-                "Every entry is a hole. `mask` marks observed entries as True, and needs some."
-            )
-        self.fill(lambda tile: np.full(shape_of(tile, source.shape), total / count, dtype))
-
-    @property
-    def data(self) -> Data:
-        return Data(self._filled, self._filled.dtype)
-
-    @property
-    def passes(self) -> float:
-        return self._known.passes + self._filled.passes
-
-    def hold_out(self, holding: bool) -> None:
-        """Whether, from the next `fill` on, the held-out entries count as missing."""
-        self._missing = HELD_OUT if holding else HOLE
-
-    def fill(self, model: Model) -> None:
-        def filled(block: Array, tile: Tile) -> Array:
-            # Several times faster than `where` on scattered holes.
-            missing = self._roles_in(tile) >= self._missing
-            values = model(tile) * missing
-            values += block * ~missing
-            return values
-
-        self._known.map(filled, _SMALL, self._filled.array)
-
-    def misfit(self, model: Model) -> _Misfit:
-        def squares(block: Array, tile: Tile) -> Terms:
-            values, roles = model(tile), self._roles_in(tile)
-            moved, missing = values - block, roles >= self._missing
-            values = values - self._known.array[tile]
-            release_pages(self._known.array[tile])
-            parts = moved * ~missing, values * (roles == HELD_OUT), moved * missing
-            return [kernels.sum_of_squares(part) for part in parts]
-
-        return _Misfit(*self._filled.reduce(squares, _SMALL))
-
-    def _roles_in(self, tile: Tile) -> Array:
-        roles = np.array(self._roles[tile])
-        release_pages(self._roles[tile])
-        return roles
-
-
-def _roles(holes: Source) -> Array:
-    """Each entry's role. Those held out mimic the holes, so that they are as hard to predict.
-
-    Shuffling a mode's indices changes nothing for a Tucker model, so a shuffled copy of the holes
-    is such a pattern: missing fibres stay fibres. Copies of a dense pattern are intersected. Those
-    of a sparse one are joined, and made up to a useful number with single entries.
-    """
-    shape, size, rng = holes.shape, holes.array.size, np.random.default_rng(0)
-    missing = holes.reduce(lambda block, _: (float(np.count_nonzero(block)),), _SMALL)[0] / size
-    # Where most entries are holes, the observed ones make the same kind of pattern.
-    marked, share = (True, missing) if missing <= 0.5 else (False, 1 - missing)
-    if share > HELD_SHARE:
-        combine, copies = np.all, round(log(HELD_SHARE, share))
-    else:
-        combine, copies = np.any, round(HELD_SHARE / max(share, HELD_SHARE / MOST_COPIES))
-    shuffles = [[rng.permutation(length) for length in shape] for _ in range(copies)]
-
-    def roles(block: Array, tile: Tile) -> Array:
-        places = ([order[tile[axis]] for axis, order in enumerate(s)] for s in shuffles)
-        held = combine([holes.array[np.ix_(*place)] == marked for place in places], axis=0)
-        release_pages(holes.array)
-        return np.where(block, np.uint8(HOLE), held)
-
-    found = holes.map(roles, _SMALL, holes.scratch(shape, np.dtype(np.uint8)))
-    lacking = min(HELD_SHARE * size, ENOUGH_HELD) - copies * share * size
-    singles = rng.integers(size, size=max(0, int(lacking)))
-    found.flat[singles] = np.maximum(found.flat[singles], HELD_OUT)
-    return found
 
 
 def _next_threshold(filler: _Filler) -> float:

@@ -6,9 +6,23 @@ from numpy.typing import ArrayLike
 from multilinear.engine.arrays import Array, Tile, to_host
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.memory import release_pages
-from multilinear.engine.sources.opening import array_source
+from multilinear.engine.sources.opening import array_source, values_and_mask
 from multilinear.engine.sources.source import Source
 from multilinear.errors import MultilinearError
+from multilinear.io.dataset import Device, Memory, Samples, as_dataset
+
+
+def with_holes(
+    x: Samples, mask: ArrayLike | None, memory: Memory, device: Device
+) -> tuple[Source, Array | None]:
+    """`x` as a tensor, and its holes if it has any."""
+    x, hidden = values_and_mask(x)
+    if hidden is not None:
+        mask = ~hidden if mask is None else ~hidden & np.asarray(mask, bool)
+    given = as_dataset(x, memory=memory, device=device)
+    source = given.tensor
+    has_nan = given.marks_holes and holds_nan(source := source.held())
+    return source, find_holes(source, mask, has_nan) if has_nan or mask is not None else None
 
 
 def holds_nan(source: Source) -> bool:

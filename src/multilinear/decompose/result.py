@@ -1,7 +1,8 @@
 """One tensor as a core and a factor per mode: while it is worked on, and as users get it."""
 
 import os
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import prod, sqrt
@@ -43,8 +44,9 @@ class Decomposition:
         return {axis: factor.shape[1] for axis, factor in self.factors.items()}
 
     def part(self, tile: Tile) -> Array:
-        """That part of the tensor that this stands for."""
-        return kernels.expand_part(self.core, self.factors, tile)
+        """That part of the tensor that this stands for, as a new array."""
+        values = kernels.expand_part(self.core, self.factors, tile)
+        return values if self.factors else values.copy()
 
     def core_data(self, memory: int) -> Data:
         return Data(Source(self.core, memory), self.core.dtype)
@@ -71,8 +73,52 @@ class Decomposition:
         return Decomposition(np.ascontiguousarray(core), factors, self.squared_error + lost, values)
 
 
+class Factored(ABC):
+    """A tensor that is stored as factors, and built only as far as it is asked for."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape:
+        """The shape of the whole tensor."""
+
+    @abstractmethod
+    def _expansion(self) -> tuple[Callable[[Tile], Array], Array]:
+        """The function that builds a part, and the array that each call reads whole."""
+
+    def to_array(self, out: Destination = None) -> Array:
+        """The whole tensor. `out` is a `.npy` path, or an array to fill a block at a time."""
+        return delivered(self.whole(), out)
+
+    def whole(self) -> Mapped:
+        """The whole tensor, still to be computed."""
+        expand, core = self._expansion()
+        # The source is only a shape to cut into blocks: it takes no memory.
+        frame = Source(np.broadcast_to(np.zeros((), core.dtype), self.shape))
+        blocking = Blocking(size=max(CACHE_ELEMENTS, 4 * core.size))
+        return Mapped(frame, lambda _, tile: expand(tile), blocking, self.shape, core.dtype)
+
+    def __getitem__(self, key: object) -> Array:
+        """`to_array()[key]`, for integers and slices, without building the rest."""
+        parts: list[Any] = list(key) if isinstance(key, tuple) else [key]
+        if not all(part is ... or isinstance(part, Integral | slice) for part in parts):
+            raise IndexError("Only integers, slices and '...' can index a decomposition.")
+        if ... not in parts:
+            parts.append(...)
+        gap, missing = parts.index(...), len(self.shape) - len(parts) + 1
+        if missing < 0 or parts.count(...) > 1:
+            raise IndexError(f"Too many indices for a tensor of shape {self.shape}.")
+        parts[gap : gap + 1] = [slice(None)] * missing
+        pairs = zip(self.shape, parts, strict=True)
+        # An integer is a run of one, and `range` checks and resolves it.
+        tile = tuple(
+            p if isinstance(p, slice) else slice(i := range(n)[p], i + 1) for n, p in pairs
+        )
+        dropped = tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)
+        return np.array(self._expansion()[0](tile)[dropped])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class TuckerModel:
+class TuckerModel(Factored):
     """The saved fields, which `Tucker` describes."""
 
     core: Array
@@ -118,32 +164,8 @@ class TuckerModel:
         stored = sum(factor.size for factor in self.factors if factor is not None)
         return prod(self.shape) / (stored + (0 if self.is_svd else self.core.size))
 
-    def whole(self) -> Mapped:
-        """The whole tensor, still to be computed."""
-        # The source is only a shape to cut into blocks: it takes no memory.
-        frame = Source(np.broadcast_to(np.zeros((), self.core.dtype), self.shape))
-        core, expand = self.core, partial(kernels.expand_part, self.core, self._by_axis)
-        blocking = Blocking(size=max(CACHE_ELEMENTS, 4 * core.size))
-        return Mapped(frame, lambda _, tile: expand(tile), blocking, self.shape, core.dtype)
-
-    def __getitem__(self, key: object) -> Array:
-        """`to_array()[key]`, for integers and slices, without building the rest."""
-        parts: list[Any] = list(key) if isinstance(key, tuple) else [key]
-        if not all(part is ... or isinstance(part, Integral | slice) for part in parts):
-            raise IndexError("Only integers, slices and '...' can index a decomposition.")
-        if ... not in parts:
-            parts.append(...)
-        gap, missing = parts.index(...), self.core.ndim - len(parts) + 1
-        if missing < 0 or parts.count(...) > 1:
-            raise IndexError(f"Too many indices for a tensor of shape {self.shape}.")
-        parts[gap : gap + 1] = [slice(None)] * missing
-        pairs = zip(self.shape, parts, strict=True)
-        # An integer is a run of one, and `range` checks and resolves it.
-        tile = tuple(
-            p if isinstance(p, slice) else slice(i := range(n)[p], i + 1) for n, p in pairs
-        )
-        dropped = tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)
-        return np.array(kernels.expand_part(self.core, self._by_axis, tile)[dropped])
+    def _expansion(self) -> tuple[Callable[[Tile], Array], Array]:
+        return partial(kernels.expand_part, self.core, self._by_axis), self.core
 
     def __iter__(self) -> Iterator[Any]:
         """The core and the list of factors, as TensorLy takes them: None becomes an identity."""
@@ -173,8 +195,9 @@ class Tucker(TuckerModel):
     core : array
     factors : tuple of array or None
         One (length, rank) matrix with orthonormal columns per mode; None where it is left alone.
+        In a non-negative decomposition the columns have unit length, but are not orthogonal.
     singular_values : tuple of array or None
-        Per mode, the value that goes with each column of the factor.
+        Per mode, the value that goes with each column of the factor; None if non-negative.
     relative_error : float
         ‖to_array() - x‖ / ‖x‖; with a mask, over the observed entries.
     held_out_error : float or None
@@ -183,10 +206,6 @@ class Tucker(TuckerModel):
     n_passes : float
         How many times over the tensor was read.
     """
-
-    def to_array(self, out: Destination = None) -> Array:
-        """The whole tensor. `out` is a `.npy` path, or an array to fill a block at a time."""
-        return delivered(self.whole(), out)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to `path`, replacing any file there. `load` reads it back."""
