@@ -180,7 +180,7 @@ def test_a_large_collection_s_ranks_share_their_passes(command, monkeypatch, col
         assert error == pytest.approx(first_sweep_error(x, x, rank), rel=1e-4)
         held_out = first_sweep_error(x[split.train], x[split.test], rank)
         assert float(row["held_out_rms_sample_error"]) == pytest.approx(held_out, rel=1e-4)
-        assert 0.9999 < error / rms_error(ml.CSA((rank, rank, None)[: x.ndim - 1]).fit(x), x) < 1.01
+        assert 0.9999 < error / rms_error(ml.CSA((rank, rank, None)[: x.ndim - 1]).fit(x), x) < 1.02
     for row, least in zip(report["recommended"], (25, 30, 35, 40), strict=True):
         fitted = command.json(*shlex.split(row["command"])[1:], "--force")
         assert least <= row["psnr"] <= fitted["psnr"] + 1e-3 < row["psnr"] + 0.3

@@ -220,7 +220,9 @@ class _Sum:
                 mix[:, : len(mix)] = np.eye(*mix.shape)[:, : len(mix)]
             factors.append(unit_columns(abs(basis @ mix) if self.nonnegative else basis @ mix)[0])
         # At about the right size, since non-negative updates start from the factor as it is.
-        size = (kernels.sum_of_squares(hosvd.core) / _product([u.T @ u for u in factors]).sum()) ** 0.5
+        size = (
+            kernels.sum_of_squares(hosvd.core) / _product([u.T @ u for u in factors]).sum()
+        ) ** 0.5
         return [factor * size ** (1 / len(factors)) for factor in factors]
 
     def sweep(self, target: Target, parts: Parts) -> tuple[Parts, float]:

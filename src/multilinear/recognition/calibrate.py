@@ -21,8 +21,8 @@ LARGE_GALLERY, ENOUGH_PEOPLE = 600, 40
 #: Look-alikes give strangers' scores a heavier tail than the bound assumes, so it aims lower.
 SAFETY = 2 / 3
 PRIOR_DEGREES_OF_FREEDOM = 30
-#: Fits to fewer bytes of features than this run side by side, since an eigen-solve uses one core.
-SMALL_FIT = 30_000_000
+#: Fits run side by side, since an eigen-solve uses one core, on so many bytes of features in all.
+SIDE_BY_SIDE = 120_000_000
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _held_out(method: Method, enrolled: Enrolled, folds: list[Array]) -> Trials:
 
 
 def fits_at_once(features: Array) -> int:
-    return 4 if features.nbytes < SMALL_FIT else 1
+    return max(1, min(4, SIDE_BY_SIDE // features.nbytes))
 
 
 def prediction_bound(

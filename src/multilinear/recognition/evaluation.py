@@ -10,7 +10,7 @@ import numpy as np
 from multilinear.engine.arrays import SINGLE, Array, to_host
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import sample_axes
-from multilinear.engine.progress import quiet, stage, ticker
+from multilinear.engine.progress import quiet, stage
 from multilinear.engine.ranks import is_count
 from multilinear.engine.sources.source import Source
 from multilinear.engine.threads import run_all
@@ -147,6 +147,11 @@ class _Trial:
         features = self.prepared.features(steps)[rows]
         return features.astype(np.promote_types(features.dtype, SINGLE), copy=False)
 
+    @property
+    def _rounds_at_once(self) -> int:
+        steps = self.intake.framing.steps(self.name, len(self.roster.classes.values))
+        return fits_at_once(self.prepared.features(steps))
+
     def closed_set(self, masks: list[Array]) -> list[Array]:
         groups, rounds = self.roster.groups, list[tuple[Array, ...]]()
 
@@ -166,8 +171,7 @@ class _Trial:
             ranks[~(found & np.isin(groups[probes], present))] = groups.max() + 2
             return probes, ranks, np.where(found, present[best], -1), np.where(found, matched, -1)
 
-        features = self.prepared.features(self.intake.framing.steps(self.name, groups.max() + 1))
-        run_all(one_round, masks, rounds.append, fits_at_once(features))
+        run_all(one_round, masks, rounds.append, self._rounds_at_once)
         return [np.concatenate(column) for column in zip(*rounds, strict=True)]
 
     def _matcher(self, steps: Method, rows: Array) -> Matcher:
@@ -185,15 +189,17 @@ class _Trial:
         masks = (
             masks if len(masks) <= 20 else [np.any(masks[start::5], axis=0) for start in range(5)]
         )
-        rounds, rng, tick = [], np.random.default_rng(0), ticker(OPEN_SET_ROUNDS)
-        for number in range(OPEN_SET_ROUNDS):
-            people = rng.permutation(count)[: (count + 1) // 2]
-            training = np.isin(groups, people) & ~masks[number % len(masks)]
+        rng, rounds = np.random.default_rng(0), list[tuple[Array, ...]]()
+        chosen = [rng.permutation(count)[: (count + 1) // 2] for _ in range(OPEN_SET_ROUNDS)]
+
+        def one_round(number: int) -> list[tuple[Array, ...]]:
+            training = np.isin(groups, chosen[number]) & ~masks[number % len(masks)]
             rows = np.flatnonzero(training & self.intake.is_fit)
-            if len(np.unique(groups[rows])) >= FEWEST_PEOPLE:
-                probes = np.flatnonzero(~np.isin(pictures, pictures[training]))
-                rounds += self._answers(rows, probes, rate)
-                tick()
+            if len(np.unique(groups[rows])) < FEWEST_PEOPLE:
+                return []
+            return self._answers(rows, np.flatnonzero(~np.isin(pictures, pictures[training])), rate)
+
+        run_all(one_round, range(OPEN_SET_ROUNDS), rounds.extend, self._rounds_at_once)
         columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
         return OpenSet(*columns) if rounds and 0 < columns[1].mean() < 1 else None
 

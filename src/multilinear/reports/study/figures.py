@@ -140,9 +140,8 @@ def _reconstructions(study: Study, view: int) -> Iterator[Drawing]:
             yield fitted.restored(Source(fitted.transform(Source(sample[None])))).to_array()[0]
 
     def in_view(samples: Iterator[Array] | Array) -> Array:
-        return np.stack(
-            [(sample[..., view] if design.grouped else sample) - black for sample in samples]
-        )
+        images = (sample[..., view] if design.grouped else sample for sample in samples)
+        return np.vstack([_thumbnails(image[None]) for image in images]) - black
 
     shown = in_view(originals)
     by_rank = {f"rank {rung}": in_view(restored(fit)) for rung, fit in study.models.items()}

@@ -129,7 +129,8 @@ def _write(
         write_table(folder / f"{name}.csv", rows)
     figures: dict[str, list[dict[str, str]]] = {}
     for drawing in drawn:
-        drawing.figure().savefig(path := folder / f"{drawing.name}.png", dpi="figure")
+        (figure := drawing.figure()).savefig(path := folder / f"{drawing.name}.png", dpi="figure")
+        figure.clear()  # Its cycles of references would hold its pictures until a collection.
         picture = base64.b64encode(path.read_bytes()).decode()
         figures.setdefault(drawing.section, []).append({"caption": drawing.caption, "png": picture})
     write_page(folder, "study/page.html", tables=tables, figures=figures, **facts)
