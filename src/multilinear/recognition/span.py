@@ -5,6 +5,7 @@ Most matchers see only the products between features. Those of n samples fit in 
 
 import numpy as np
 
+from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, Array
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
@@ -21,11 +22,12 @@ def in_own_span(features: Array, kept: int = 0) -> Array:
     count, width = len(features), features.shape[1] - kept
     if count > MOST_SAMPLES or width < 2 * count:
         return features
-    # Differences from the first row lose no digits to an offset that all the rows share.
-    rows = features[:, :width] - features[0, :width]
-    rows[0] = features[0, :width]
+    # Differences from the shortest row lose no digits to an offset that all the rows share.
+    base = int(kernels.row_lengths(features[:, :width]).argmin())
+    rows = features[:, :width] - features[base, :width]
+    rows[base] = features[base, :width]
     gram = Unfolding(Data(Source(rows), DOUBLE), (0,)).gram()[0]
     gram[np.diag_indices(count)] += RIDGE * gram.diagonal() + np.finfo(DOUBLE).tiny
     coordinates = np.linalg.cholesky(gram)
-    coordinates[1:] += coordinates[0]
+    coordinates[np.arange(count) != base] += coordinates[base]
     return np.hstack([coordinates, features[:, width:]], dtype=features.dtype)
