@@ -21,7 +21,7 @@ def estimators(*modules):
 
 SECTIONS = {
     "Reading": "load_images ImageCollection load_array ArrayFile make_faces Faces load info",
-    "Reducing": f"{estimators('subspaces', 'graphs')} fit transform reconstruct study demo",
+    "Reducing": f"{estimators('subspaces', 'graphs', 'ica')} fit transform reconstruct study demo",
     "Decomposing": "truncated_svd hosvd tucker Tucker cp CP unfold fold mode_product",
     "Compressing": "compress Compressed decompress",
     "Recognising": f"{estimators('recognition')} Match enroll forget identify evaluate Evaluation",

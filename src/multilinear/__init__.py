@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from multilinear.errors import MultilinearError as MultilinearError
     from multilinear.errors import UnreadableImageError as UnreadableImageError
     from multilinear.estimators.graphs import *  # noqa: F403
+    from multilinear.estimators.ica import *  # noqa: F403
     from multilinear.estimators.recognition import *  # noqa: F403
     from multilinear.estimators.subspaces import *  # noqa: F403
     from multilinear.io.arrays.array_file import ArrayFile as ArrayFile

@@ -19,7 +19,8 @@ def fit_options(parser: argparse.ArgumentParser) -> None:
         dest="n_components",
         type=_components,
         metavar="N",
-        help="the number of features for pca, mpca or lda; for pca, also a share of the variance",
+        help="the number of features for pca, mpca or lda; for pca, also a share of the variance, "
+        "or 'auto'",
     )
     parser.add_argument(
         "--order", choices=["variance", "fisher"], help="of mpca's features (default: variance)"
@@ -51,7 +52,7 @@ def fit_options(parser: argparse.ArgumentParser) -> None:
         help="for lpp and npe, take neighbours within each label; --labels implies it",
     )
     sweeps = parser.add_argument_group(
-        "sweep options, for csa and mpca; mlda and the graph methods take the last two"
+        "sweep options, for csa, mpca and mica; mlda and the graph methods take the last two"
     )
     sweeps.add_argument(
         "--center", "--centre", action="store_const", const=True, help="subtract the mean sample"
@@ -80,9 +81,15 @@ def decompose_options(parser: argparse.ArgumentParser) -> None:
         "--method", choices=offered_by("decompose"), default="tucker", help="default: tucker"
     )
     options.add_group_by(parser)
-    _add_size(parser, "every axis, that of the samples included, or a single one for svd")
-    parser.add_argument("--tol", type=float, help="for tucker (default: 5e-5)")
-    parser.add_argument("--max-iter", type=int, metavar="N", help="for tucker (default: 100)")
+    _add_size(parser, "every axis, that of the samples included, or a single one for svd and cp")
+    parser.add_argument(
+        "--nonnegative", action="store_const", const=True, help="for tucker and cp; needs --ranks"
+    )
+    parser.add_argument(
+        "--starts", dest="n_starts", type=int, metavar="N", help="for cp, take the best of N starts"
+    )
+    parser.add_argument("--tol", type=float, help="for tucker and cp")
+    parser.add_argument("--max-iter", type=int, metavar="N", help="for tucker and cp")
 
 
 def decompose(arguments: argparse.Namespace) -> Report:
@@ -128,6 +135,8 @@ def _fit(arguments: argparse.Namespace) -> Report:
         name for method in METHODS.values() if method.command for name in method.options.split()
     }
     chosen = options.given(arguments, *sorted(names))
+    if chosen.get("ranks") == ["auto"]:
+        chosen["ranks"] = "auto"
     if arguments.labels and "supervised" in METHODS[arguments.method].options:
         chosen["supervised"] = True
     return ml.fit(options.source(arguments), arguments.output, arguments.method, **chosen)
@@ -138,9 +147,10 @@ def _add_size(parser: argparse.ArgumentParser, modes: str) -> None:
     size.add_argument(
         "--ranks",
         nargs="+",
-        type=options.rank,
+        type=_rank,
         metavar="RANK",
-        help=f"one per mode: {modes}; 'all' leaves a mode alone",
+        help=f"one per mode: {modes}; 'all' leaves a mode alone. Or 'auto' alone, "
+        "which keeps signal and drops noise",
     )
     size.add_argument(
         "--max-error",
@@ -151,8 +161,12 @@ def _add_size(parser: argparse.ArgumentParser, modes: str) -> None:
     )
 
 
-def _components(text: str) -> float:
+def _rank(text: str) -> int | str | None:
+    return text if text == "auto" else options.rank(text)
+
+
+def _components(text: str) -> float | str:
     try:
-        return int(text) if text.isdigit() else float(text)
+        return text if text == "auto" else int(text) if text.isdigit() else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a count or a share, not {text!r}") from None

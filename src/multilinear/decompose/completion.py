@@ -66,17 +66,22 @@ class _Filler:
 def complete(
     source: Source,
     holes: Array,
-    ranks: Mapping[int, int],
+    ranks: Mapping[int, int] | None,
     max_error: float | None,
     stop: StopRule,
 ) -> tuple[Tucker, bool]:
-    """The decomposition at `ranks` or within `max_error`, and whether its sweeps converged."""
+    """The decomposition at `ranks` or within `max_error`, and whether its sweeps converged.
+
+    With neither, the ranks are those that predict the held-out entries best.
+    """
     tensor = Filled(source, holes, max_error, holds_out=True)
     search = _Search(tensor, stop)
-    if max_error is None:
-        found, held_out = search.unshrunk(ranks) or search.at_ranks(ranks)
-    else:
+    if max_error is not None:
         found, held_out = search.within(error_budget(max_error, tensor.energy))
+    elif ranks is None:
+        found, held_out = search.at_best_ranks()
+    else:
+        found, held_out = search.unshrunk(ranks) or search.at_ranks(ranks)
     held_out_error = (held_out / tensor.held_energy) ** 0.5 if tensor.held_energy else None
     result = as_result(found, tensor.energy, source.passes + tensor.passes)
     return replace(result, held_out_error=held_out_error), search.sweeps_left > 0
@@ -129,6 +134,27 @@ class _Search:
         unseen, filler = self._fill(ranks)
         found = self._observed(self._plain(ranks, filler, self._stop))
         return found, self._held_out_misfit(ranks, unseen)
+
+    def at_best_ranks(self) -> tuple[Decomposition, float]:
+        """Unshrunk, a direction must be stronger to be worth keeping, so higher bars are tried."""
+        tensor = self._tensor
+        unseen, filler = self._fill(thin_ranks(tensor.data.shape))
+        weakest, misfits = min(values[-1] for values in unseen.values.values()), {}
+        ranks, bar = unseen.ranks, max(weakest, self._rounding, np.finfo(float).tiny)
+        while True:
+            misfits[tuple(ranks.items())] = misfit = self._held_out_misfit(ranks, unseen)
+            if max(ranks.values()) == 1 or misfit > max(
+                1.2 * min(misfits.values()), self._rounding
+            ):
+                break
+            while tuple(ranks.items()) in misfits:
+                ranks = {a: max(1, int(np.sum(v > bar))) for a, v in unseen.values.items()}
+                bar *= 1.4
+        good = max((1 + TIE) * min(misfits.values()), self._rounding)
+        best = [ranks for ranks, misfit in misfits.items() if misfit <= good][-1]
+        tensor.hold_out(False)
+        tensor.fill(filler.part)
+        return self._observed(self._plain(dict(best), filler, self._stop)), misfits[best]
 
     def within(self, budget: float) -> tuple[Decomposition, float]:
         """The smallest model whose squared error on the observed entries is within `budget`."""

@@ -17,18 +17,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.decompose.descent import (
-    DEFAULT_MAX_ITER,
-    DEFAULT_TOL,
     Parts,
     Target,
     descend,
+    descent_rule,
     nonnegative_update,
     unit_columns,
+    warn_unsettled,
 )
 from multilinear.decompose.holes import with_holes
 from multilinear.decompose.result import Decomposition, Factored
 from multilinear.engine import eigen, kernels
-from multilinear.engine.alternating import stop_rule
 from multilinear.engine.arrays import DOUBLE, Array, Shape, Tile, backend_of, to_host
 from multilinear.engine.blocks import CACHE_ELEMENTS, Blocking, Patch, Terms
 from multilinear.engine.data import Data
@@ -41,8 +40,8 @@ from multilinear.io.dataset import Dataset, Device, Memory, Samples
 from multilinear.io.model_file import Saved, save_model
 
 #: A fit is degenerate if the cosine between two components is below this, the customary bound,
-#: or if one of them is so many times as large as their sum.
-LEAST_CONGRUENCE, MOST_CANCELLED = -0.85, 2
+#: or if one of them is so many times as large as the tensor.
+LEAST_CONGRUENCE, MOST_WEIGHT = -0.85, 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +59,8 @@ class CP(Factored):
         One (length, rank) matrix with columns of unit length per mode.
     relative_error : float
         ‖to_array() - x‖ / ‖x‖; with a mask, over the observed entries.
+    is_degenerate : bool
+        Whether large components cancel each other, or have run off into the holes.
     iterations, converged : int, bool
         The number of sweeps, and whether they settled.
     n_passes : float
@@ -69,6 +70,7 @@ class CP(Factored):
     weights: Array
     factors: tuple[Array, ...]
     relative_error: float
+    is_degenerate: bool
     iterations: int
     converged: bool
     n_passes: float
@@ -76,7 +78,7 @@ class CP(Factored):
     def __post_init__(self) -> None:
         weights, factors = self.weights, self.factors
         require_consistent(weights.ndim == 1 and weights.dtype.kind == "f", "weights")
-        require_consistent(1 < len(factors) <= 32 and 0 <= weights.min(initial=1), "factors")
+        require_consistent(1 < len(factors) <= 32 and weights.min(initial=1) >= 0, "factors")
         require_consistent(weights.max(initial=0) < np.finfo(weights.dtype).max ** 0.5, "weights")
         for factor in factors:
             is_like = factor.shape[1:] == weights.shape and factor.dtype == weights.dtype
@@ -97,17 +99,6 @@ class CP(Factored):
     def compression_ratio(self) -> float:
         """Numbers in the tensor, over numbers in the factors."""
         return prod(self.shape) / (self.rank * sum(self.shape))
-
-    @property
-    def is_degenerate(self) -> bool:
-        """Whether large components cancel each other. Only their sum then means anything."""
-        require_memory(32 * self.rank**2, "Comparing the components", "Use a lower rank.")
-        weights = self.weights.astype(DOUBLE)
-        cosines = _product([kernels.gram(u.astype(DOUBLE)) for u in self.factors])
-        energy = max(0.0, weights @ cosines @ weights)
-        matters = weights > 1e-6 * weights.max()
-        is_opposed = cosines[np.ix_(matters, matters)].min(initial=1) < LEAST_CONGRUENCE
-        return bool(is_opposed or weights.max() ** 2 > MOST_CANCELLED**2 * energy)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to `path`, replacing any file there. `load` reads it back."""
@@ -136,9 +127,9 @@ def cp(
     nonnegative: bool = False,
     mask: ArrayLike | None = None,
     *,
-    n_init: int = 1,
-    tol: float = DEFAULT_TOL,
-    max_iter: int = DEFAULT_MAX_ITER,
+    n_starts: int | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
     memory: Memory = None,
     device: Device = None,
 ) -> CP:
@@ -153,12 +144,14 @@ def cp(
     rank : int
         The number of components. It may exceed the length of a mode.
     nonnegative : bool, default False
-        Keep every factor at or above zero. Such a fit cannot be degenerate.
-    n_init : int, default 1
+        Keep every factor at or above zero. Components then cannot cancel.
+    n_starts : int, optional
         Take the best of so many starts. The first is from the HOSVD, and the rest are seeded.
-    tol : float, default 1e-5
-        Stop once a sweep lowers the error by less than this share of it.
-    max_iter : int, default 2000
+        By default there is one, and up to four while the fit looks stuck.
+    tol : float, optional
+        Stop once a sweep lowers the error by less than this share of it: 1e-4, or 1e-7 for
+        a tensor of up to 131,072 elements.
+    max_iter : int, default 5000
         The most sweeps from each start.
 
     References
@@ -171,12 +164,11 @@ def cp(
     >>> [factor.shape for factor in factors]
     [(36, 5), (64, 5), (64, 5)]
     """
-    for name, count in (("rank", rank), ("n_init", n_init)):
+    for name, count in (("rank", rank), ("n_starts", 1 if n_starts is None else n_starts)):
         if not is_count(count):
             raise MultilinearError(f"`{name}` must be a whole number of 1 or more, not {count!r}.")
-    stop = stop_rule("objective", DEFAULT_TOL if tol is None else tol, max_iter)
     source, holes = with_holes(x, mask, memory, device)
-    shape = source.shape
+    shape, stop = source.shape, descent_rule(source.shape, tol, max_iter)
     if len(shape) < 2:
         raise MultilinearError(f"CP takes a tensor of two modes or more, not shape {shape}.")
     if rank > (most := prod(shape) // max(shape)):
@@ -184,17 +176,18 @@ def cp(
     size = rank * (8 * sum(shape) + (len(shape) + 4) * rank) * DOUBLE.itemsize
     require_memory(size, f"CP at rank {rank:,}", "Lower `rank`.")
     form, ranks = _Sum(int(rank), bool(nonnegative)), dict.fromkeys(range(len(shape)), int(rank))
-    parts, *facts = descend(form, source, holes, ranks, stop, n_init)
-    result = CP(*_standard(parts), *facts)  # type: ignore[arg-type]
+    found = descend(form, source, holes, ranks, stop, n_starts)
+    weights, factors = _standard(found.parts)
+    facts = _is_degenerate(weights, factors, found.norm), found.iterations, found.converged
+    result = CP(weights, factors, found.relative_error, *facts, found.passes)
     if result.is_degenerate:
         message = (
-            f"The CP fit of rank {rank} is degenerate: large components cancel each other, so "
-            "only their sum means anything. Try a lower rank, or `nonnegative=True`."
+            f"The CP fit of rank {rank} is degenerate: its components cancel each other or outgrow "
+            "the data, so they mean nothing alone. Try a lower rank, or `nonnegative=True`."
         )
         warnings.warn(message, DegeneracyWarning, stacklevel=3)
     elif not result.converged:
-        message = f"The sweeps had not settled after `max_iter={max_iter}`."
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn_unsettled(stop)
     return result
 
 
@@ -220,7 +213,9 @@ class _Sum:
                 mix[:, : len(mix)] = np.eye(*mix.shape)[:, : len(mix)]
             factors.append(unit_columns(abs(basis @ mix) if self.nonnegative else basis @ mix)[0])
         # At about the right size, since non-negative updates start from the factor as it is.
-        size = (kernels.sum_of_squares(hosvd.core) / _product([u.T @ u for u in factors]).sum()) ** 0.5
+        size = (
+            kernels.sum_of_squares(hosvd.core) / _product([u.T @ u for u in factors]).sum()
+        ) ** 0.5
         return [factor * size ** (1 / len(factors)) for factor in factors]
 
     def sweep(self, target: Target, parts: Parts) -> tuple[Parts, float]:
@@ -228,7 +223,8 @@ class _Sum:
         grams = [factor.T @ factor for factor in factors]
         inner = [target.down(axis, factor) for axis, factor in enumerate(factors)]
         # The data times the longest mode's factor serves all the other modes.
-        *others, longest = sorted(range(len(factors)), key=data.shape.__getitem__)
+        lengths = [n * data.source.gives_whole((axis,)) for axis, n in enumerate(data.shape)]
+        *others, longest = sorted(range(len(factors)), key=lengths.__getitem__)
         shared = Source(data.shrunk({longest: inner[longest]}).source.on_host(), data.source.memory)
         for axis in (*others, longest):
             if axis == longest:
@@ -279,7 +275,7 @@ def _times_khatri_rao(data: Data, factors: Parts, axis: int) -> Array:
         return (Patch(shape, (tile[axis],), to_host(rows.T @ backend_of(block).put(columns))),)
 
     size = CACHE_ELEMENTS // max(1, shape[1] // shape[0])
-    blocking = Blocking((axis,) if axis else (), size, samples=min(64, shape[0]))
+    blocking = Blocking(size=size, samples=min(64, shape[0]))
     products: Array = data.source.reduce(product, blocking)[0]
     return products
 
@@ -297,6 +293,12 @@ def _column_by_column(shared: Source, factors: Parts, axis: int, done: int) -> A
 
     products: Array = shared.reduce(product, Blocking((done,)))[0]
     return products
+
+
+def _is_degenerate(weights: Array, factors: Parts, norm: float) -> bool:
+    matters = weights > 1e-6 * norm
+    cosines = _product([kernels.gram(factor[:, matters]) for factor in factors])
+    return bool(cosines.min(initial=1) < LEAST_CONGRUENCE or weights[0] > MOST_WEIGHT * norm > 0)
 
 
 def _standard(parts: Parts) -> tuple[Array, tuple[Array, ...]]:

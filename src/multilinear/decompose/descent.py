@@ -6,6 +6,7 @@ The last few run on the data. Each sweep starts ahead of the last result, in the
 came from, unless that has raised the error (Ang and Gillis, 2019).
 """
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,12 +15,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from multilinear.decompose.filled import Filled
+from multilinear.decompose.filled import Filled, Model
 from multilinear.decompose.hosvd import cheapest_order, sequential, thin_ranks
 from multilinear.decompose.result import Decomposition
 from multilinear.engine import kernels
-from multilinear.engine.alternating import StopRule, alternate
-from multilinear.engine.arrays import DOUBLE, Array, Factors, Tile, backend_of
+from multilinear.engine.alternating import StopRule, alternate, stop_rule
+from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile, backend_of
 from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data
 from multilinear.engine.progress import quiet, stage
@@ -27,11 +28,16 @@ from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import ROUGH, Keep
 from multilinear.engine.survey import survey
 
-DEFAULT_TOL, DEFAULT_MAX_ITER = 1e-5, 2000
-#: Up to so many elements, float64 costs no more than float32.
+#: Up to so many elements, float64 costs no more than float32, and sweeps cost next to nothing.
 SMALL = 1 << 17
 #: Momentum makes the gains uneven, so those of so many sweeps are averaged.
 WINDOW = 10
+#: With momentum, a filling's step must stay under 4/3.
+LONGEST_STEP = 1.3
+#: The sweeps in which holes leave the mean, per entry of the tensor over each one that is observed.
+EASING = 10
+#: A fit looks stuck if its squared error, or the energy of its filling, is so many times too large.
+STUCK, MOST_ATTEMPTS = 1.5, 4
 
 #: A model's arrays, in float64: a factor per mode, and for Tucker the core.
 Parts = Sequence[Array]
@@ -73,9 +79,18 @@ class Descent(NamedTuple):
     #: At the working precision.
     parts: Parts
     relative_error: float
+    #: The tensor's, taking its holes to be like the rest.
+    norm: float
     iterations: int
     converged: bool
     passes: float
+
+
+class _Run(NamedTuple):
+    parts: Parts
+    error: float
+    sweeps: int
+    converged: bool
 
 
 @dataclass(frozen=True)
@@ -89,69 +104,121 @@ class _State:
     streak: int = 0
 
 
+def descent_rule(shape: Shape, tol: float | None, max_iter: int | None) -> StopRule:
+    default = 1e-7 if prod(shape) <= SMALL else 1e-4
+    limit = 5000 if max_iter is None else max_iter
+    return stop_rule("objective", default if tol is None else tol, limit)
+
+
+def warn_unsettled(stop: StopRule) -> None:
+    message = f"The sweeps had not settled after `max_iter={stop.max_iter}`."
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
 def descend(
     form: Form,
     source: Source,
     holes: Array | None,
     ranks: Mapping[int, int],
     stop: StopRule,
-    attempts: int = 1,
+    attempts: int | None = 1,
 ) -> Descent:
-    """Fit a model that has `ranks` directions along those axes, from the best of `attempts`."""
+    """Fit a model that has `ranks` directions along those axes, from the best of `attempts`.
+
+    With None, more starts are tried only while the best fit looks stuck.
+    """
     if holes is None:
-        tensor, data = None, survey(source).data
-    else:
-        tensor = Filled(source, holes, holds_out=False)
-        tensor.fill(tensor.mean)
-        data = tensor.data
-    dtype = data.dtype
-    data = data.in_double() if prod(data.shape) <= SMALL and tensor is None else data
-    hosvd = _compressed(data, ranks)
-    energy = data.energy if tensor is None else tensor.energy
-    core = Data(Source(hosvd.core, source.memory), DOUBLE)
-    bases = {axis: basis.astype(DOUBLE) for axis, basis in hosvd.factors.items()}
-    on_core = partial(form.sweep, Target(core, core.energy + hosvd.squared_error, bases))
+        return _whole(form, survey(source).data, ranks, stop, attempts)
+    found = _with_holes(form, Filled(source, holes, holds_out=False), ranks, stop, attempts)
+    return found._replace(passes=found.passes + source.passes)
+
+
+def _whole(
+    form: Form, data: Data, ranks: Mapping[int, int], stop: StopRule, attempts: int | None
+) -> Descent:
+    dtype, data = data.dtype, data.in_double() if prod(data.shape) <= SMALL else data
+    hosvd, core = _compressed(data, ranks)
+    energy, on_core = data.energy, partial(form.sweep, core)
+    # An error is a difference of energies, so below these it is noise.
+    rounding, data_rounding = (32 * float(np.finfo(t).eps) * energy for t in (DOUBLE, data.dtype))
+    # No such model can do much better than the HOSVD at its own ranks.
+    bound = max(hosvd.cut(ranks, data.source.memory).squared_error, rounding)
+    run = _best(
+        lambda number: _sweeps(form, on_core, form.start(hosvd, number), stop, rounding),
+        lambda best: best.error > STUCK * bound,
+        attempts,
+    )
+    if hosvd.squared_error > data_rounding:
+        on_data = partial(form.sweep, Target(data, energy))
+        last = _sweeps(form, on_data, run.parts, stop, data_rounding, window=1)
+        run = run._replace(parts=last.parts, sweeps=run.sweeps + last.sweeps)
+    parts = [part.astype(dtype) for part in run.parts]
+    error = sqrt(_squared_distance(data, form, parts) / energy) if energy else 0.0
+    return Descent(parts, error, sqrt(energy), run.sweeps, run.converged, data.source.passes)
+
+
+def _with_holes(
+    form: Form, tensor: Filled, ranks: Mapping[int, int], stop: StopRule, attempts: int | None
+) -> Descent:
+    """Each sweep is on the tensor as filled by the model that it starts from."""
+    tensor.fill(tensor.mean)
+    hosvd, core = _compressed(tensor.data, ranks)
+    rounding = (64 * float(np.finfo(tensor.dtype).eps)) ** 2 * tensor.energy
+    energy = tensor.energy * prod(tensor.data.shape) / tensor.count
+    easing = min(stop.max_iter, round(EASING * min(10, prod(tensor.data.shape) / tensor.count)))
+
+    def model(parts: Parts) -> Model:
+        return partial(form.expand, [part.astype(tensor.dtype) for part in parts])
 
     def on_data(parts: Parts) -> tuple[Parts, float]:
-        if tensor is None:
-            return form.sweep(Target(data, energy), parts)
-        tensor.fill(partial(form.expand, _cast(parts, data)))
-        return form.sweep(Target(filled := tensor.data, filled.energy), parts)
+        # The error is that of the start, which is exact and comes with the filling.
+        error = tensor.fill(model(parts), min(tensor.long_step, LONGEST_STEP))
+        return form.sweep(Target(tensor.data, 0.0), parts)[0], error
 
-    def attempt(number: int) -> tuple[_State, int, bool]:
-        start, rounding = form.start(hosvd, number), 64 * np.finfo(DOUBLE).eps * energy
-        if tensor is not None:
-            # The first filling is crude, so its optimum is not worth finding.
-            rough = _sweeps(form, on_core, start, replace(stop, max_iter=WINDOW), rounding)[0]
-            return _sweeps(form, on_data, rough.parts, stop, _rounding(data, energy))
-        return _sweeps(form, on_core, start, stop, rounding)
+    def attempt(number: int) -> _Run:
+        parts, brief = form.start(hosvd, number), replace(stop, max_iter=WINDOW)
+        parts = _sweeps(form, partial(form.sweep, core), parts, brief, rounding).parts
+        # A component that strays into the holes never returns, so they leave the mean slowly.
+        for pull in np.geomspace(0.3, 0.01, easing).tolist():
+            tensor.fill(partial(_blended, model(parts), tensor.mean, pull))
+            parts = form.sweep(Target(tensor.data, 0.0), parts)[0]
+        return _sweeps(form, on_data, parts, stop, rounding)
 
+    def has_strayed(run: _Run) -> bool:
+        tensor.fill(model(run.parts))
+        return bool(tensor.data.energy > STUCK * energy)
+
+    run = _best(attempt, has_strayed, attempts)
+    error = sqrt(tensor.fill(model(run.parts)) / tensor.energy) if energy else 0.0
+    parts = [part.astype(tensor.dtype) for part in run.parts]
+    return Descent(parts, error, sqrt(energy), run.sweeps, run.converged, tensor.passes)
+
+
+def _blended(first: Model, second: Model, share: float, tile: Tile) -> Array:
+    return (1 - share) * first(tile) + share * second(tile)
+
+
+def _best(
+    attempt: Callable[[int], _Run], is_stuck: Callable[[_Run], bool], attempts: int | None
+) -> _Run:
     with stage("Sweeping"), quiet():
-        state, count, converged = min(map(attempt, range(attempts)), key=lambda r: r[0].errors[-1])
-    if tensor is None:
-        state, more, _ = _sweeps(form, on_data, state.parts, stop, _rounding(data, energy), 1)
-        count += more
-    parts = [part.astype(dtype) for part in state.parts]
-    model = partial(form.expand, parts)
-    error = _squared_distance(data, form, parts) if tensor is None else tensor.misfit(model).seen
-    passes = source.passes + (tensor.passes if tensor else 0)
-    return Descent(parts, sqrt(error / energy) if energy else 0.0, count, converged, passes)
+        best = attempt(0)
+        for number in range(1, attempts or MOST_ATTEMPTS):
+            if attempts is None and not is_stuck(best):
+                break
+            best = min(best, attempt(number), key=lambda run: run.error)
+    return best
 
 
-def _compressed(data: Data, ranks: Mapping[int, int]) -> Decomposition:
+def _compressed(data: Data, ranks: Mapping[int, int]) -> tuple[Decomposition, Target]:
+    """An HOSVD with room to spare, and the target that stands in for the data."""
     thin = thin_ranks(data.shape)
     sizes = {axis: min(thin[axis], max(2 * rank, rank + 10)) for axis, rank in ranks.items()}
     keeps = {axis: Keep(sizes[axis]) for axis in cheapest_order(data.shape, sizes)}
-    return sequential(data, keeps, judged_against=inf, accuracy=ROUGH)
-
-
-def _rounding(data: Data, energy: float) -> float:
-    """An error is a difference of energies, so one below this is noise."""
-    return float(8 * np.finfo(data.dtype).eps * energy)
-
-
-def _cast(parts: Parts, data: Data) -> Parts:
-    return [part.astype(data.dtype) for part in parts]
+    hosvd = sequential(data, keeps, judged_against=inf, accuracy=ROUGH)
+    core = Data(Source(hosvd.core, data.source.memory), DOUBLE).shrunk({})
+    bases = {axis: basis.astype(DOUBLE) for axis, basis in hosvd.factors.items()}
+    return hosvd, Target(core, core.energy + hosvd.squared_error, bases)
 
 
 def _sweeps(
@@ -161,7 +228,7 @@ def _sweeps(
     stop: StopRule,
     rounding: float,
     window: int = WINDOW,
-) -> tuple[_State, int, bool]:
+) -> _Run:
     """Sweep until the last `window` sweeps have each lowered the error by `stop.tol` of it."""
 
     def update(last: _State) -> _State:
@@ -177,7 +244,8 @@ def _sweeps(
         first, last = now.errors[0], now.errors[-1]
         return last <= rounding or first - last <= 2 * window * stop.tol * last
 
-    return alternate(update, _State(start, start), has_converged, stop.max_iter)
+    state, count, converged = alternate(update, _State(start, start), has_converged, stop.max_iter)
+    return _Run(state.parts, state.errors[-1], count, converged)
 
 
 def _squared_distance(data: Data, form: Form, parts: Parts) -> float:

@@ -63,7 +63,9 @@ class Filled:
 
         def totals(block: Array, tile: Tile) -> Terms:
             values, roles = kernels.cast(block, self.dtype), self._roles_in(tile)
-            counts = (float(np.count_nonzero(which)) for which in (roles != HOLE, roles == HELD_OUT))
+            counts = (
+                float(np.count_nonzero(which)) for which in (roles != HOLE, roles == HELD_OUT)
+            )
             energies = map(kernels.sum_of_squares, (values, values * (roles == HELD_OUT)))
             return *counts, *energies, float(values.sum(dtype=DOUBLE))
 

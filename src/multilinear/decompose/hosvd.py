@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
+from multilinear.decompose.noise import signal_ranks
 from multilinear.decompose.rank_table import THOROUGH_UP_TO, cheapest, error_budget, rank_table
 from multilinear.decompose.result import Decomposition, Tucker, as_result, surveyed_data
 from multilinear.engine import kernels
 from multilinear.engine.arrays import Factors, Shape
 from multilinear.engine.data import Data
 from multilinear.engine.progress import stage
-from multilinear.engine.ranks import RankRequest, check_ranks
+from multilinear.engine.ranks import RankRequest, check_ranks, is_auto
 from multilinear.engine.spectrum import EXACT, SUBSPACE, Accuracy, Keep, leading
 from multilinear.engine.threads import own_cores
 from multilinear.engine.unfolding import Unfolding
@@ -39,8 +40,8 @@ def hosvd(
     ----------
     x : array or image collection
         A NumPy, HDF5, Zarr, Dask, PyTorch or CuPy array. The result holds NumPy arrays.
-    ranks : sequence of int or None, or int, optional
-        One per mode; None leaves that mode alone.
+    ranks : sequence of int or None, or int, or "auto", optional
+        One per mode; None leaves that mode alone. "auto" keeps the signal and drops white noise.
     max_error : float, optional
         Instead of `ranks`: the smallest result whose relative Frobenius error is at most this.
         With neither, the decomposition is exact and thin, in float64.
@@ -65,9 +66,11 @@ def hosvd(
     True
     """
     source = source_of(x, memory, device)
-    by_mode = thin_ranks(source.shape) if ranks is None else check_ranks(ranks, source.shape)
+    shape = source.shape
+    by_mode = thin_ranks(shape) if ranks is None or is_auto(ranks) else check_ranks(ranks, shape)
     with own_cores():
         data = surveyed_data(source, ranks, max_error)
+        by_mode = signal_ranks(data) if is_auto(ranks) else by_mode
         if max_error is None:
             found = _at_ranks(data, by_mode, is_exact=ranks is None, is_sequential=sequential)
         else:

@@ -6,22 +6,22 @@ multiplied by U_k along each mode k. Sweeps refine an HOSVD; `completion` deals 
 
 import warnings
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.decompose.completion import complete
-from multilinear.decompose.holes import find_holes, holds_nan
+from multilinear.decompose.holes import with_holes
 from multilinear.decompose.hosvd import hosvd, smallest_hosvd, trimmed
+from multilinear.decompose.noise import signal_ranks
+from multilinear.decompose.nonnegative import nonnegative_tucker
 from multilinear.decompose.rank_table import error_budget
 from multilinear.decompose.result import Tucker, as_result, check_error, surveyed_data
 from multilinear.decompose.sweeps import Outcome, refined, tucker_at_ranks
 from multilinear.engine.alternating import StopRule, stop_rule
 from multilinear.engine.data import Data
-from multilinear.engine.ranks import RankRequest, check_ranks
-from multilinear.engine.sources.opening import values_and_mask
+from multilinear.engine.ranks import RankRequest, check_ranks, is_auto
 from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
-from multilinear.io.dataset import Samples, as_dataset
+from multilinear.io.dataset import Dataset, Samples
 
 
 def tucker(
@@ -30,6 +30,7 @@ def tucker(
     max_error: float | None = None,
     mask: ArrayLike | None = None,
     *,
+    nonnegative: bool = False,
     tol: float | None = None,
     max_iter: int | None = None,
     memory: int | str | None = None,
@@ -44,6 +45,9 @@ def tucker(
         counts observed ones only, and ``to_array()`` fills the holes from the model. A masked
         array brings its own mask, and so do an xarray array and any source that declares fill
         values.
+    nonnegative : bool, default False
+        Keep the core and the factors at or above zero. It needs `ranks`, and `tol` and `max_iter`
+        are then as for `cp`.
     tol : float, default 5e-5
         Stop once the error is forecast to be within 1 + `tol` times its limit.
     max_iter : int, optional
@@ -59,27 +63,25 @@ def tucker(
     >>> ml.tucker(ml.make_faces(people=4).images, ranks=(10, 8, 6)).core.shape
     (10, 8, 6)
     """
-    x, hidden = values_and_mask(x)
-    if hidden is not None:
-        mask = ~hidden if mask is None else ~hidden & np.asarray(mask, bool)
-    given = as_dataset(x, memory=memory, device=device)
-    source = given.tensor
-    has_nan = given.marks_holes and holds_nan(source := source.held())
-    has_holes = has_nan or mask is not None
+    source, holes = with_holes(x, mask, memory, device)
+    has_holes = holes is not None
+    if nonnegative:
+        return nonnegative_tucker(source, holes, ranks, max_error, tol, max_iter)
     if ranks is None and max_error is None:
         if has_holes:
             raise MultilinearError("Filling holes needs a model: give `ranks` or `max_error`.")
-        return hosvd(given)
+        return hosvd(Dataset(source))
     default_limit = 1000 if has_holes else 100
     stop = stop_rule("objective", tol, default_limit if max_iter is None else max_iter)
-    by_mode = {} if ranks is None else check_ranks(ranks, source.shape)
+    by_mode = {} if ranks is None or is_auto(ranks) else check_ranks(ranks, source.shape)
     check_error(max_error, ranks)
     with own_cores():
-        if has_holes:
-            holes = find_holes(source, mask, has_nan)
-            result, converged = complete(source, holes, by_mode, max_error, stop)
+        if holes is not None:
+            asked = None if is_auto(ranks) else by_mode
+            result, converged = complete(source, holes, asked, max_error, stop)
         else:
             data = surveyed_data(source, ranks, max_error)
+            by_mode = signal_ranks(data) if is_auto(ranks) else by_mode
             if max_error is None:
                 found, converged = tucker_at_ranks(data, by_mode, stop)
             else:

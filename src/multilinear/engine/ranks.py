@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,7 +10,12 @@ from multilinear.engine.arrays import Shape
 from multilinear.errors import MultilinearError
 
 #: One rank for every mode, or a rank per mode, where None leaves that mode alone.
-RankRequest = int | Sequence[int | None]
+#: Some methods also take "auto", for the ranks that keep signal and drop noise.
+RankRequest = int | Sequence[int | None] | Literal["auto"]
+
+
+def is_auto(request: object) -> bool:
+    return isinstance(request, str) and request == "auto"
 
 
 def is_count(value: object) -> bool:
@@ -19,6 +25,12 @@ def is_count(value: object) -> bool:
 
 def check_ranks(ranks: RankRequest, shape: Shape) -> dict[int, int]:
     """Mode -> rank, for the modes that are reduced."""
+    if isinstance(ranks, str):
+        raise MultilinearError(
+            f"`ranks` must be whole numbers here, not {ranks!r}. 'auto' is for CSA, MPCA, MICA, "
+            "tucker and hosvd."
+        )
+    listed: list[Any]
     listed = list(ranks) if isinstance(ranks, Sequence | np.ndarray) else [ranks] * len(shape)
     if len(listed) != len(shape):
         raise MultilinearError(

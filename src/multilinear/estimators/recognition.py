@@ -220,6 +220,9 @@ class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
     ----------
     ranks : sequence of int or None, optional
         For the pixels, each factor and the people. None keeps all of a mode.
+    independent : bool, default False
+        Take the bases of the conditions and of the people that `MICA` would. The images that the
+        model gives stay the same, but distances have another scale.
     tolerance : float, optional
         `identify` calls an image unknown when its distance is above this.
     memory : int or str, optional
@@ -246,11 +249,13 @@ class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
         self,
         ranks: RankRequest | None = None,
         *,
+        independent: bool = False,
         tolerance: float | None = None,
         memory: Memory = None,
         device: Device = None,
     ) -> None:
         self.ranks = ranks
+        self.independent = independent
         self.tolerance = tolerance
         self.memory = memory
         self.device = device
@@ -307,7 +312,8 @@ class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
         source, labels = data.samples, data.labels()
         require_room(source.shape[0], prod(source.shape[1:]))
         roster = Roster.of(working_samples(source, None), labels, data.names, data.conditions)
-        matcher = fit_tensorfaces(roster.enrolled(roster.samples), self.ranks)
+        enrolled = roster.enrolled(roster.samples)
+        matcher = fit_tensorfaces(enrolled, self.ranks, independent=bool(self.independent))
         shape, brightest = source.shape[1:], float(roster.samples.max())
         return Classifier(shape, "pixels", roster.classes, roster.names, matcher, brightest)
 

@@ -62,8 +62,9 @@ class CSA(Modewise[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
 
     Parameters
     ----------
-    ranks : sequence of int or None, or int, optional
+    ranks : sequence of int or None, or int, or "auto", optional
         The rank of each mode of a sample; None leaves that mode alone. One int serves them all.
+        "auto" keeps the signal and drops white noise.
     max_error : float, optional
         Instead of `ranks`: take the most compact ranks whose relative Frobenius error on the
         training samples is at most this. With neither, it is 0.05. On a large collection the
@@ -231,8 +232,9 @@ class PCA(Transformer[PCAModel], Invertible[PCAModel], Incremental[PCAModel]):
 
     Parameters
     ----------
-    n_components : int or float, optional
-        A count, or the share of the variance to keep, such as 0.95. By default, all.
+    n_components : int, float or "auto", optional
+        A count, or the share of the variance to keep, such as 0.95. By default, all. "auto" keeps
+        the signal and drops white noise.
     max_error : float, optional
         Instead of `n_components`: the fewest components whose relative Frobenius error on the
         training samples is at most this.
@@ -258,7 +260,7 @@ class PCA(Transformer[PCAModel], Invertible[PCAModel], Incremental[PCAModel]):
 
     def __init__(
         self,
-        n_components: float | None = None,
+        n_components: float | Literal["auto"] | None = None,
         *,
         max_error: float | None = None,
         whiten: bool = False,

@@ -13,7 +13,7 @@ import numpy as np
 
 from multilinear.decompose.hosvd import classic, thin_ranks
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, Array, Shape
+from multilinear.engine.arrays import DOUBLE, Array, Shape, spread
 from multilinear.engine.data import Data
 from multilinear.engine.eigen import tall_product
 from multilinear.engine.ranks import RankRequest, check_ranks
@@ -24,6 +24,7 @@ from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError, require_consistent
 from multilinear.io.images.listing import natural_key
 from multilinear.recognition.match import Enrolled, Level, Matcher, Scores, positions_in_class
+from multilinear.subspaces.ica import enough_samples, unmixings
 
 #: The factor that stands in when none is named: each person's images, in order.
 POSITION = "image"
@@ -117,7 +118,9 @@ class TensorFacesMatcher(Matcher):
         return np.asarray(self.bases[0] @ kernels.contract(self.core, means).ravel())
 
 
-def fit_tensorfaces(enrolled: Enrolled, ranks: RankRequest | None = None) -> TensorFacesMatcher:
+def fit_tensorfaces(
+    enrolled: Enrolled, ranks: RankRequest | None = None, *, independent: bool = False
+) -> TensorFacesMatcher:
     """`ranks` is for the pixels, each factor and the people; None keeps a mode's thin rank."""
     factors, cells = _factors_of(enrolled)
     shape = (*(len(factor.levels) for factor in factors), enrolled.n_classes)
@@ -128,7 +131,9 @@ def fit_tensorfaces(enrolled: Enrolled, ranks: RankRequest | None = None) -> Ten
     grid = _grid(images.project({1: span}), cells, enrolled.groups, shape)
     keeps = {a: Keep(min(rank, asked.get(a, rank))) for a, rank in thin_ranks(grid.shape).items()}
     hosvd = classic(Data(Source(grid), DOUBLE), keeps)
-    core, (pixels, *bases, people) = hosvd.core, [hosvd.factors[axis] for axis in keeps]
+    core, (pixels, *bases) = hosvd.core, [hosvd.factors[axis] for axis in keeps]
+    pixels = tall_product(span, pixels)
+    core, (*bases, people) = _unmixed(core, pixels, bases) if independent else (core, bases)
     b = kernels.contract(core, {axis: basis.T for axis, basis in enumerate(bases, 1)})
     b = b.reshape(len(core), -1, core.shape[-1]).swapaxes(0, 1)
     solvers = np.linalg.pinv(b, rtol=1e-8)
@@ -136,8 +141,20 @@ def fit_tensorfaces(enrolled: Enrolled, ranks: RankRequest | None = None) -> Ten
     rows = np.full(visible.shape, -1)
     rows[cells, enrolled.groups] = np.arange(len(cells))
     extremes = float(enrolled.features.min()), float(enrolled.features.max())
-    all_bases = (tall_product(span, pixels), *bases, people)
+    all_bases = (pixels, *bases, people)
     return TensorFacesMatcher(factors, core, all_bases, solvers, visible, rows, extremes)
+
+
+def _unmixed(core: Array, pixels: Array, bases: list[Array]) -> tuple[Array, list[Array]]:
+    """The same tensor, in the bases of conditions and people that MICA takes.
+
+    The pixels serve as samples. Their own mode has no more fibres than directions to learn from.
+    """
+    some = pixels[spread(len(pixels), enough_samples(core.shape[1:]))]
+    by_axis = dict(enumerate(bases, 1))
+    found = unmixings(kernels.contract(core, {0: some.T}), by_axis)
+    by_axis |= {axis: by_axis[axis] @ np.linalg.inv(matrix).T for axis, matrix in found.items()}
+    return kernels.contract(core, found), list(by_axis.values())
 
 
 def _factors_of(enrolled: Enrolled) -> tuple[tuple[Factor, ...], Array]:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from multilinear.decompose.noise import signal_ranks
 from multilinear.decompose.piloted_search import smallest_fit_by_pilot
 from multilinear.decompose.rank_search import smallest_fit
 from multilinear.decompose.rank_table import error_budget
@@ -20,7 +21,7 @@ from multilinear.engine import kernels
 from multilinear.engine.alternating import Criterion, StopRule, stop_rule
 from multilinear.engine.arrays import DOUBLE, Array, Backend, DType, Factors, Shape, reshape
 from multilinear.engine.moments import Moments
-from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks
+from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks, is_auto
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep, spectrum_of_gram
 from multilinear.engine.survey import needs_double, survey
@@ -117,7 +118,9 @@ def fit_csa(
         start = _identity_start(data.shape, ranks) if init == "identity" else None
         return run_sweeps(data, ranks, rule, start, bases)
 
-    if by_mode is None:
+    if is_auto(ranks):
+        fit = sweep(signal_ranks(data, first_axis=1))
+    elif by_mode is None:
         bound = max_error or DEFAULT_MAX_ERROR
         is_default = init == "auto" and rule == StopRule()
         quick = smallest_fit_by_pilot(data, bound) if is_default else None
@@ -160,7 +163,7 @@ def check_options(
     check_max_error(max_error, ranks)
     if init not in ("auto", "identity"):
         raise MultilinearError(f"`init` must be 'auto' or 'identity', not {init!r}.")
-    return None if ranks is None else check_ranks(ranks, shape)
+    return None if ranks is None or is_auto(ranks) else check_ranks(ranks, shape)
 
 
 def _identity_start(shape: Shape, ranks: Mapping[int, int]) -> dict[int, Array]:

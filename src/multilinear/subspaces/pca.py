@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from multilinear.decompose.noise import signal_components
 from multilinear.decompose.rank_table import error_budget
 from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, SINGLE, Array, Backend, DType, Shape, Tile, reshape
@@ -18,7 +19,7 @@ from multilinear.engine.blocks import Blocking
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.moments import Moments
 from multilinear.engine.progress import stage
-from multilinear.engine.ranks import check_count, check_max_error
+from multilinear.engine.ranks import check_count, check_max_error, is_auto
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep, Spectrum, leading, require_room, spectrum_of_gram
 from multilinear.engine.survey import Extent, needs_double, survey
@@ -124,6 +125,7 @@ def fit_pca(
         data = surveyed.data
         if max_error is not None:
             keep = _within(max_error, data.uncentred_energy, data.energy)
+        keep = Keep(signal_components(data)) if is_auto(n_components) else keep
         found = leading(Unfolding(data, sample_axes(data.shape)), keep)
         lost = found.discarded
         if not data.can_subtract(lost):
@@ -145,9 +147,13 @@ def pca_from_moments(
     return _model(found, moments.means[0], quality, whiten, max_error, SINGLE, moments.extent)
 
 
-def check_batch_options(shape: Shape, n_components: float | None, max_error: float | None) -> None:
+def check_batch_options(
+    shape: Shape, n_components: float | str | None, max_error: float | None
+) -> None:
     """Refuse options that `partial_fit` could not meet with any number of samples of `shape`."""
     check_max_error(max_error, n_components)
+    if is_auto(n_components):
+        raise MultilinearError("`n_components='auto'` needs all the samples at once: use fit.")
     if not _is_share(n_components):
         why = f"given samples of shape {shape}, or a share of the variance under 1"
         check_count(n_components, prod(shape), why)
@@ -164,6 +170,8 @@ def _is_share(count: object) -> bool:
 
 def _request(shape: Shape, n_components: float | None, max_error: float | None) -> Keep:
     check_max_error(max_error, n_components)
+    if is_auto(n_components):
+        return Keep()
     if n_components is not None and _is_share(n_components):
         return Keep(lose_share=1 - n_components)
     limit = min(shape[0], prod(shape[1:]))
