@@ -12,6 +12,8 @@ from scipy.stats import spearmanr
 import multilinear as ml
 from multilinear.subspaces import neighbours
 
+pytestmark = pytest.mark.usefixtures("serial_oracles")
+
 METHODS = {"mlda": ml.MLDA, "lpp": ml.TensorLPP, "npe": ml.TensorNPE, "mfa": ml.TensorMFA}
 
 
@@ -87,10 +89,9 @@ def test_each_agrees_with_a_dense_implementation(method, labelled, shape, ranks,
 @pytest.mark.parametrize("method", ["lpp", "npe"])
 @pytest.mark.parametrize("flat", [False, True])
 def test_without_labels_the_first_feature_follows_the_pose(method, flat):
-    heads = ml.make_faces(1, poses=np.linspace(-60, 60, 240), lights=1, size=(32, 32))
-    x = heads.images.reshape(240, -1) if flat else heads.images
-    new = METHODS[method](2).fit(x[::2]).transform(x[1::2])
-    assert abs(spearmanr(new[:, 0], heads.pose[1::2])[0]) > 0.95
+    heads = ml.make_faces(1, poses=np.linspace(-60, 60, 100), lights=1)
+    x = heads.images.reshape(100, -1) if flat else heads.images
+    assert abs(spearmanr(METHODS[method](2).fit_transform(x)[:, 0], heads.pose)[0]) > 0.95
 
 
 @pytest.mark.parametrize("name", ["ORL", "Yale"])

@@ -58,6 +58,7 @@ def large(tmp_path_factory, faces):
         "ml.SubspaceClassifier(2, **b).fit(x, y).predict(x)",
         "hosvd(x, (5, 8, 8), **b)",
         "tucker(x, (5, 8, 8), **b)",
+        "ml.cp(x[:5000], 2, tol=0.01, **b)",
         "tucker(x[:2000], (1, 1, 1), mask=np.eye(*x.shape[1:]) == 0, max_iter=2, **b)",
     ],
 )

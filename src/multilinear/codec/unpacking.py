@@ -29,7 +29,7 @@ from multilinear.engine.threads import own_cores, run_all
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.atomic import new_file, new_folder
 from multilinear.io.dataset import Memory, PathLike, Report
-from multilinear.io.exports import new_npy
+from multilinear.io.exports import write_npy
 from multilinear.io.images.form import DEPTHS, Form, form_of
 from multilinear.io.pictures import output_names, write_image
 
@@ -61,7 +61,8 @@ class _Selection:
         return prod(self.array_shape) * np.dtype(self.part.dtype).itemsize
 
 
-Restored = Array | dict[str, Array]
+#: Or a dict of arrays. It is so rare that no caller should have to rule it out for a type checker.
+Restored = Array | Any
 
 
 @overload
@@ -93,6 +94,12 @@ def decompress(
     With `out`, it is written there with any labels and metadata, and the result says what was
     written. That is a folder for images, or a `.npy`, `.npz`, `.nc`, `.nii`, `.nii.gz` or `.tif`
     path. No original is ever replaced.
+
+    Examples
+    --------
+    >>> report = ml.compress(np.ones((5, 4, 3)), "x.mlz")
+    >>> ml.decompress("x.mlz").shape, ml.decompress("x.mlz", only=2).shape
+    ((5, 4, 3), (4, 3))
     """
     budget = parse_memory(memory)
     with open_archive(path) as archive:
@@ -164,10 +171,13 @@ def _to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
     if mask is not None and kind != ".npz":
         raise MultilinearError(f"{archive.path} holds a mask, which only a .npz file can keep.")
     if kind == ".npy":
-        with new_npy(output, shape, dtype) as array:
+
+        def fill(array: Array) -> None:
             _with_alpha(archive, selection, array.reshape(selection.array_shape), memory)
             spare_originals(originals, [(Path(array.filename), output)])  # type: ignore[attr-defined]
             _save_labels(labels, output)
+
+        write_npy(output, shape, dtype, fill)
         return selection.shape[0]
     metadata = _metadata(archive, selection) if write else None
     room = allocate(selection.array_shape, dtype, memory // 8)

@@ -65,6 +65,12 @@ class CP(Factored):
         The number of sweeps, and whether they settled.
     n_passes : float
         How many times over the tensor was read.
+
+    Examples
+    --------
+    >>> c = ml.cp(np.ones((4, 9)), 1)
+    >>> c.weights.round(6), c[0].shape
+    (array([6.]), (9,))
     """
 
     weights: Array
@@ -213,9 +219,8 @@ class _Sum:
                 mix[:, : len(mix)] = np.eye(*mix.shape)[:, : len(mix)]
             factors.append(unit_columns(abs(basis @ mix) if self.nonnegative else basis @ mix)[0])
         # At about the right size, since non-negative updates start from the factor as it is.
-        size = (
-            kernels.sum_of_squares(hosvd.core) / _product([u.T @ u for u in factors]).sum()
-        ) ** 0.5
+        energy = _product([factor.T @ factor for factor in factors]).sum()
+        size = (kernels.sum_of_squares(hosvd.core) / max(energy, 1)) ** 0.5
         return [factor * size ** (1 / len(factors)) for factor in factors]
 
     def sweep(self, target: Target, parts: Parts) -> tuple[Parts, float]:

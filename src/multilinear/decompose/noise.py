@@ -17,11 +17,12 @@ from multilinear.engine.moments import WIDEST_SCATTER
 from multilinear.engine.progress import stage
 from multilinear.engine.spectrum import SUBSPACE, Keep, leading, require_room
 from multilinear.engine.unfolding import Unfolding
+from multilinear.errors import MultilinearError
 
 #: Eigenvalues under this share of the largest are rounding.
 ROUNDING = 1e-12
-#: A mode's whole spectrum is found for the noise level only up to this size, unless none is less.
-CHEAP_SPECTRUM = 1024
+#: The noise level comes from whole spectra of up to the first size or, failing that, the second.
+CHEAP_SPECTRUM, LARGEST_SPECTRUM = 1024, 8192
 MOST_SWEEPS = 4
 
 #: The eigenvalue, in units of the noise's variance, to exceed in a matrix of two lengths.
@@ -71,6 +72,11 @@ def noise_variance(data: Data) -> float:
     matrices = [Unfolding(data, (axis,)) for axis in range(len(data.shape) == 2, len(data.shape))]
     sizes = [min(matrix.width, matrix.height) for matrix in matrices]
     most = max(CHEAP_SPECTRUM, min((size for size in sizes if size > 4), default=0))
+    if most > LARGEST_SPECTRUM:
+        raise MultilinearError(
+            f"Finding the noise level needs a mode of at most {LARGEST_SPECTRUM:,}, but the shape "
+            f"is {data.shape}. Give flattened images their `shape`, or ask for a size."
+        )
     found = [_level(m) for m, size in zip(matrices, sizes, strict=True) if 1 < size <= most]
     return min((level for level in found if level > 0), default=0.0)
 

@@ -23,6 +23,7 @@ class MLDA(_Embedding):
         One per mode; None leaves that mode alone. By default each mode keeps the directions that
         hold 70% of its eigenvalues.
     shrinkage : "auto" or float from 0 to 1, default "auto"
+        How far the scatter within classes, or between neighbours, is moved toward a diagonal one.
     tol : float, default 0.001
         Stop when a sweep changes the sum of the eigenvalues by less than this share.
     max_iter : int, default 5
@@ -34,8 +35,8 @@ class MLDA(_Embedding):
 
     References
     ----------
-    Yan, Xu, Yang, Zhang, Tang and Zhang, Multilinear discriminant analysis for face recognition,
-    2007.
+    S. Yan, D. Xu, Q. Yang, L. Zhang, X. Tang and H.-J. Zhang, "Multilinear discriminant analysis
+    for face recognition", IEEE Trans. Image Process., 2007.
 
     Examples
     --------
@@ -105,7 +106,7 @@ class TensorLPP(_OfNeighbours):
 
     References
     ----------
-    He, Cai and Niyogi, Tensor subspace analysis, 2005.
+    X. He, D. Cai and P. Niyogi, "Tensor subspace analysis", NIPS, 2005.
 
     Examples
     --------
@@ -127,7 +128,7 @@ class TensorNPE(_OfNeighbours):
 
     References
     ----------
-    Dai and Yeung, Tensor embedding methods, 2006.
+    G. Dai and D.-Y. Yeung, "Tensor embedding methods", AAAI, 2006.
 
     Examples
     --------
@@ -155,8 +156,8 @@ class TensorMFA(_Embedding):
 
     References
     ----------
-    Yan, Xu, Zhang, Zhang, Yang and Lin, Graph embedding and extensions: a general framework for
-    dimensionality reduction, 2007.
+    S. Yan, D. Xu, B. Zhang, H.-J. Zhang, Q. Yang and S. Lin, "Graph embedding and extensions: A
+    general framework for dimensionality reduction", IEEE Trans. Pattern Anal. Mach. Intell., 2007.
 
     Examples
     --------

@@ -19,7 +19,8 @@ class MICA(CSA):
 
     References
     ----------
-    Vasilescu and Terzopoulos, Multilinear independent components analysis, 2005.
+    M. A. O. Vasilescu and D. Terzopoulos, "Multilinear independent components analysis", CVPR,
+    2005.
 
     Examples
     --------
