@@ -119,7 +119,7 @@ def probes_for(model, x):
 def model_uses(x):
     yield partial(command, "info", "file")
     model = ml.load("file")
-    if isinstance(model, ml.Tucker):
+    if isinstance(model, ml.Tucker | ml.CP):
         yield from (partial(initialised, model.to_array), lambda: (model[0], *model, repr(model)))
         return
     x = probes_for(model, x)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from multilinear.decompose.result import Tucker as Tucker
     from multilinear.decompose.svd import truncated_svd as truncated_svd
     from multilinear.decompose.tucker import tucker as tucker
+    from multilinear.engine.progress import show_progress as show_progress
     from multilinear.errors import CalibrationWarning as CalibrationWarning
     from multilinear.errors import DegeneracyWarning as DegeneracyWarning
     from multilinear.errors import EnrolmentWarning as EnrolmentWarning
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from multilinear.errors import MultilinearError as MultilinearError
     from multilinear.errors import UnreadableImageError as UnreadableImageError
     from multilinear.estimators.graphs import *  # noqa: F403
+    from multilinear.estimators.ica import *  # noqa: F403
     from multilinear.estimators.recognition import *  # noqa: F403
     from multilinear.estimators.subspaces import *  # noqa: F403
     from multilinear.io.arrays.array_file import ArrayFile as ArrayFile
@@ -62,6 +64,7 @@ _MODULES = {
     "decompose.result": "Tucker",
     "decompose.svd": "truncated_svd",
     "decompose.tucker": "tucker",
+    "engine.progress": "show_progress",
     "errors": "CalibrationWarning DegeneracyWarning EnrolmentWarning FileFormatError "
     "MultilinearError UnreadableImageError",
     "io.arrays.array_file": "ArrayFile load_array",

@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from multilinear.engine import eigen, kernels
 from multilinear.engine.arrays import DOUBLE, Array, Factors, Shape, Tile
@@ -96,6 +97,11 @@ class Factored(ABC):
         frame = Source(np.broadcast_to(np.zeros((), core.dtype), self.shape))
         blocking = Blocking(size=max(CACHE_ELEMENTS, 4 * core.size))
         return Mapped(frame, lambda _, tile: expand(tile), blocking, self.shape, core.dtype)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("A decomposition holds no array to share, so a copy is needed.")
+        return np.asarray(self.whole().to_array(), dtype)
 
     def __getitem__(self, key: object) -> Array:
         """`to_array()[key]`, for integers and slices, without building the rest."""
@@ -187,8 +193,8 @@ class TuckerModel(Factored):
 class Tucker(TuckerModel):
     """A tensor as a core multiplied by one factor per mode.
 
-    ``core, factors = t`` unpacks it as TensorLy does, ``t.to_array()`` builds the tensor, and
-    ``t[3, :, 10:20]`` builds only that part.
+    ``core, factors = t`` unpacks it as TensorLy does, ``t.to_array()`` or ``np.asarray(t)`` builds
+    the tensor, and ``t[3, :, 10:20]`` builds only that part.
 
     Attributes
     ----------
@@ -205,6 +211,12 @@ class Tucker(TuckerModel):
         that lie in the pattern of the holes. It estimates the error of the filling.
     n_passes : float
         How many times over the tensor was read.
+
+    Examples
+    --------
+    >>> t = ml.tucker(ml.make_faces(people=4).images, ranks=(10, 8, 6))
+    >>> t.core.shape, t[0].shape, np.asarray(t).shape
+    ((10, 8, 6), (64, 64), (36, 64, 64))
     """
 
     def save(self, path: str | os.PathLike[str]) -> None:
