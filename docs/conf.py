@@ -22,6 +22,7 @@ napoleon_use_ivar = True
 #: Members that only the package itself needs.
 INTERNAL = {"besides_data", "by_form", "class_labels", "files", "find_samples", "includes"}
 INTERNAL |= {"model_", "options", "prepared_as", "source", "whole", "method_name"}
+INTERNAL |= {"has_labels", "n_listed", "resized"}
 
 
 def is_hidden(app, kind, name, member, skip, options):

@@ -247,6 +247,7 @@ def test_no_message_of_the_library_names_an_option():
 
 def test_the_calls_behind_the_commands_do_without_scikit_learn():
     names = "fit transform reconstruct enroll forget identify evaluate study info decompress"
+    names += " explore"
     script = f"import sys, multilinear as ml; [getattr(ml, n) for n in {names.split()}]; "
     assert not subprocess.run(
         [sys.executable, "-c", script + "exit('sklearn' in sys.modules)"]

@@ -40,6 +40,12 @@ def explore(
     ----------
     y : array-like, optional
         A label for each image. By default a collection's or an array file's own, if it has any.
+
+    Examples
+    --------
+    >>> found = ml.explore("faces/", "explored/")
+    >>> sum(len(group) for group in found["groups"]) == found["n_samples"]
+    True
     """
     data = replace(as_dataset(source, y, memory=memory))
     path = data.keep_out(out)

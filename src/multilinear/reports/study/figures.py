@@ -141,7 +141,7 @@ def _reconstructions(study: Study, view: int) -> Iterator[Drawing]:
 
     def in_view(samples: Iterator[Array] | Array) -> Array:
         images = (sample[..., view] if design.grouped else sample for sample in samples)
-        return np.vstack([_thumbnails(image[None]) for image in images]) - black
+        return np.vstack([_thumbnails(image[None]) - black for image in images])
 
     shown = in_view(originals)
     by_rank = {f"rank {rung}": in_view(restored(fit)) for rung, fit in study.models.items()}
