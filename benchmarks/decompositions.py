@@ -1,5 +1,6 @@
-"""HOSVD and Tucker beside pyttb and TensorLy. Each contender returns (core, factors)."""
+"""HOSVD, Tucker and CP beside pyttb and TensorLy. Each returns (core or weights, factors)."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -49,6 +50,9 @@ def tensorly_tucker(ranks, dtype=np.float32, **options):
 
 def measure(x, result):
     core, factors = result
+    if core.ndim == 1:
+        weights, core = core, np.zeros(core.shape * x.ndim)
+        np.fill_diagonal(core, weights)
     lost = total = 0.0
     for rows in np.array_split(np.arange(len(x)), max(1, min(len(x), x.size // 10**7))):
         block, restored = x[rows].astype(float), core.astype(float)
@@ -103,6 +107,53 @@ def masked_case(data, ranks):
     return Case(f"tucker {data} with holes", data, contenders, measure)
 
 
+def cp_case(data, rank, nonnegative=False):
+    """The peers get 100 sweeps, which is TensorLy's default. Ours runs until it settles."""
+
+    def our_cp():
+        warnings.simplefilter("ignore")
+        return ours("cp", rank=rank, nonnegative=nonnegative)
+
+    def tensorly_cp():
+        from tensorly.decomposition import non_negative_parafac_hals, parafac
+
+        fit = non_negative_parafac_hals if nonnegative else parafac
+        return lambda x: tuple(fit(x.astype(np.float32), rank, init="random", random_state=0))
+
+    def pyttb_cp():
+        from pyttb import cp_als, tensor
+
+        def decompose(x):
+            np.random.seed(0)
+            data = tensor(x.T.astype(float), copy=False)
+            found = cp_als(data, rank, stoptol=0, maxiters=100, printitn=0)[0]
+            return found.weights, found.factor_matrices[::-1]
+
+        return decompose
+
+    contenders = {OURS: our_cp, "TensorLy": tensorly_cp} | (
+        {} if nonnegative else {"pyttb": pyttb_cp}
+    )
+    name = f"cp {data} {rank}{' non-negative' * nonnegative}"
+    return Case(name, data, on_array(contenders), measure, 5)
+
+
+def nonnegative_case(data, ranks):
+    def theirs():
+        from tensorly.decomposition import non_negative_tucker_hals as fit
+
+        # In float32 it overflows.
+        return lambda x: tuple(fit(x.astype(float), ranks, init="random", random_state=0))
+
+    contenders = {OURS: partial(ours, "tucker", ranks=ranks, nonnegative=True), "TensorLy": theirs}
+    return Case(f"tucker {data} non-negative", data, on_array(contenders), measure)
+
+
+def automatic_case(data):
+    contenders = {OURS: partial(ours, "tucker", ranks="auto")}
+    return Case(f"tucker {data} automatic ranks", data, on_array(contenders), measure)
+
+
 RANKS = {
     "orl": (100, 30, 30),
     "pines": (40, 40, 15),
@@ -119,4 +170,11 @@ CASES = [
     *(tucker_case(data, ranks) for data, ranks in RANKS.items()),
     masked_case("small", (8, 6, 5)),
     masked_case("pines", (20, 20, 8)),
+    nonnegative_case("small", (8, 6, 5)),
+    nonnegative_case("pines", (20, 20, 8)),
+    automatic_case("orl"),
+    cp_case("pines", 20),
+    cp_case("orl", 20),
+    cp_case("small", 8),
+    cp_case("pines", 20, nonnegative=True),
 ]

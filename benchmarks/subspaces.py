@@ -132,6 +132,17 @@ def mlda_case(data, rank):
     return Case(f"MLDA.fit {data} {rank}x{rank}", data, {OURS: ours}, floor=floor)
 
 
+def modewise_case(name, data, rank, labelled=False):
+    """A method that no peer has."""
+
+    def ours(x):
+        import multilinear
+
+        return partial(getattr(multilinear, name)(rank).fit, x, labels(x) if labelled else None)
+
+    return Case(f"{name}.fit {data} {rank}x{rank}", data, {OURS: ours})
+
+
 def pca_case(data, count, target=3):
     contenders = {OURS: partial(our_pca, count), "scikit-learn": partial(their_pca, count)}
     measure = partial(subspace_error, center=True)
@@ -190,6 +201,12 @@ CASES = [
     lda_case("small-classes", "svd"),
     mlda_case("small-classes", 6),
     mlda_case("wide-classes", 20),
+    modewise_case("TensorLPP", "orl", 10),
+    modewise_case("TensorNPE", "orl", 10),
+    modewise_case("TensorMFA", "orl", 10, labelled=True),
+    modewise_case("TensorLPP", "digits", 4),
+    modewise_case("TensorLPP", "tall", 4),
+    modewise_case("MICA", "orl", 20),
     selection_case("small-classes"),
     selection_case("tall"),
 ]

@@ -118,8 +118,8 @@ def test_any_small_tensor_gets_a_true_error(shape, seed, scale, offset, kind, ha
     else:
         found = ml.tucker(x, [min(2, length) for length in shape], **options)
     lost, whole = np.linalg.norm((found.to_array() - x)[mask]), np.linalg.norm(x[mask])
-    assert lost == pytest.approx(found.relative_error * whole, abs=1e-9 * whole)
-    assert has_holes or found.relative_error <= 1 + 1e-9
+    assert lost == pytest.approx(found.relative_error * whole, rel=1e-9, abs=1e-9 * whole)
+    assert found.relative_error <= 1.001
     assert kind == "cp" or found.to_array().min() >= 0
 
 

@@ -58,10 +58,17 @@ def test_planted_tensors(rng, shape, ranks):
     assert_near_the_best("tucker", signal, signal + noise)
 
 
-def test_repeated_slices_do_not_hide_the_noise(rng):
+def test_blank_and_repeated_slices_do_not_hide_the_noise(rng):
     signal = ml.hosvd(rng.standard_normal((30, 20, 20)), 3).to_array()
     grey = signal + 0.01 * rng.standard_normal(signal.shape)
-    assert max(ml.hosvd(np.stack([grey, grey], -1), "auto").ranks) < 8
+    colour = np.pad(np.stack([grey, grey], -1), [(0, 0), (2, 2), (0, 0), (0, 0)])
+    assert ml.hosvd(colour, "auto").ranks == (3, 3, 3, 1)
+    assert ml.PCA("auto").fit(colour).n_components_ == 3
+
+
+def test_a_full_mode_is_not_taken_for_noise(rng):
+    x = ml.hosvd(rng.standard_normal((30, 25, 3)), (5, 4, 3)).to_array()
+    assert ml.hosvd(x, "auto").ranks == (5, 4, 3)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5, 4), (5, 1), (40, 30), (9, 8, 7)])

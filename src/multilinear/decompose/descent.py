@@ -268,9 +268,9 @@ def nonnegative_update(factor: Array, gram: Array, products: Array, rounds: int 
     scales = gram.diagonal()[:, None].clip(np.finfo(DOUBLE).tiny)
     rows, goals, mixes = factor.T.copy(), products.T / scales, gram / scales
     np.fill_diagonal(mixes, 0)
-    floor = 1e-16 * max(goals.max(), 0)
+    floors = 1e-14 * np.abs(goals).max(axis=1)
     for _ in range(rounds):
-        for row, goal, mix in zip(rows, goals, mixes, strict=True):
+        for row, goal, mix, floor in zip(rows, goals, mixes, floors, strict=True):
             np.maximum(goal - mix @ rows, floor, out=row)
     return rows.T
 

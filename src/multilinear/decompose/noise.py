@@ -6,7 +6,7 @@ error against the signal if it stands above a somewhat higher bar (Gavish and Do
 """
 
 from collections.abc import Callable
-from math import sqrt
+from math import prod, sqrt
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from multilinear.errors import MultilinearError
 ROUNDING = 1e-12
 #: The noise level comes from whole spectra of up to the first size or, failing that, the second.
 CHEAP_SPECTRUM, LARGEST_SPECTRUM = 1024, 8192
+#: Data that lies in a smaller share of its directions is taken to be free of noise.
+LEAST_USED = 0.25
 MOST_SWEEPS = 4
 
 #: The eigenvalue, in units of the noise's variance, to exceed in a matrix of two lengths.
@@ -37,7 +39,8 @@ def signal_ranks(data: Data, first_axis: int = 0) -> dict[int, int]:
     """
     axes = range(first_axis, len(data.shape))
     with stage("Choosing ranks"):
-        variance, order = noise_variance(data), sorted(axes, key=data.shape.__getitem__)
+        data, variance = _noise_in(data)
+        order = sorted(axes, key=data.shape.__getitem__)
 
         def sweep(before: dict[int, Array]) -> dict[int, Array]:
             factors, bar = dict(before), _optimal if before else _edge
@@ -59,14 +62,15 @@ def signal_ranks(data: Data, first_axis: int = 0) -> dict[int, int]:
 def signal_components(data: Data) -> int:
     """Likewise the number of principal components of whole samples."""
     with stage("Choosing components"):
-        matrix = Unfolding(data, sample_axes(data.shape))
-        return _count_above(matrix, noise_variance(data), _optimal)
+        data, variance = _noise_in(data)
+        return _count_above(Unfolding(data, sample_axes(data.shape)), variance, _optimal)
 
 
-def noise_variance(data: Data) -> float:
-    """Weak signal passes for noise, so the mode that shows the least noise is believed.
+def _noise_in(data: Data) -> tuple[Data, float]:
+    """The data without its empty directions, and the variance of its noise.
 
-    One that shows none at all may only have repeated slices, and counts only if all agree.
+    Weak signal passes for noise, so the mode that shows the least is believed. Blank borders and
+    repeated slices, such as grey stored as colour, leave directions with none at all.
     """
     # A matrix's two unfoldings have one spectrum.
     matrices = [Unfolding(data, (axis,)) for axis in range(len(data.shape) == 2, len(data.shape))]
@@ -77,14 +81,22 @@ def noise_variance(data: Data) -> float:
             f"Finding the noise level needs a mode of at most {LARGEST_SPECTRUM:,}, but the shape "
             f"is {data.shape}. Give flattened images their `shape`, or ask for a size."
         )
-    found = [_level(m) for m, size in zip(matrices, sizes, strict=True) if 1 < size <= most]
-    return min((level for level in found if level > 0), default=0.0)
+    spectra = [(m, _eigenvalues(m)) for m, n in zip(matrices, sizes, strict=True) if 1 < n <= most]
+    levels = [_level(values, *_sides(matrix)) for matrix, values in spectra if values.all()]
+    tall = {matrix.axes[0]: values for matrix, values in spectra if matrix.width <= matrix.height}
+    used = {
+        axis: int(np.count_nonzero(values)) for axis, values in tall.items() if not values.all()
+    }
+    if not levels or prod(count / data.shape[axis] for axis, count in used.items()) < LEAST_USED:
+        return data, 0.0
+    if not used:
+        return data, min(levels)
+    bases = {a: leading(Unfolding(data, (a,)), Keep(n)).vectors for a, n in used.items()}
+    return _noise_in(data.shrunk(bases))
 
 
-def _level(matrix: Unfolding) -> float:
+def _level(values: Array, short: int, long: int) -> float:
     """Set aside the eigenvalues above the edge, and measure the rest, until none is left there."""
-    values, (short, long) = _eigenvalues(matrix), _sides(matrix)
-    values = np.where(values > ROUNDING * values[0], values, 0)[:short]
     rank = 0
     while True:
         variance = float(values[rank:].sum()) / ((short - rank) * (long - rank))
@@ -122,7 +134,8 @@ def _eigenvalues(matrix: Unfolding) -> Array:
     short = matrix if matrix.width <= matrix.height else matrix.transposed()
     require_room(short.width, short.width, short.width)
     gram = Unfolding(short.data, short.axes, sums_in_double=True).gram()[0]
-    return np.linalg.eigvalsh(gram)[::-1]
+    values = np.linalg.eigvalsh(gram)[::-1][: _sides(matrix)[0]]
+    return np.where(values > ROUNDING * values[0], values, 0)
 
 
 def _edge(short: int, long: int) -> float:
