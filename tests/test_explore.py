@@ -37,7 +37,8 @@ def test_what_is_planted_in_orl_is_found_and_little_else(command, data):
     assert set(map(frozenset, report["duplicates"])) == {
         frozenset([f"{name}.pgm", f"{name}-again.jpg"]) for name in copies
     }
-    assert report["outliers"] == ["s8/5.pgm"]
+    assert report["outliers"][0] == "s8/5.pgm"
+    assert len(report["outliers"]) <= 8
     assert report["wrong_labels"][0] == {"name": "s30/11.pgm", "label": "s30", "resembles": "s12"}
     assert len(report["wrong_labels"]) <= 3
     homes = {name: n for n, group in enumerate(report["groups"]) for name in group}

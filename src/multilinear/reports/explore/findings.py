@@ -110,7 +110,12 @@ def _loneliness(points: Array, scales: Array, found: Neighbours) -> Array:
 
     def distances(rows: Array) -> Array:
         gaps = (points[found.indices[rows]] - points[rows, None]) * scales
-        return np.asarray(np.sqrt(np.sort(np.vecdot(gaps, gaps))[:, :5].mean(axis=1)))
+        # An image has helped to make its own directions common. This undoes that.
+        leverage = np.square(points[rows] * scales).sum(axis=1) / min(
+            len(points), SAMPLES_FOR_BASES
+        )
+        squares = np.sort(np.vecdot(gaps, gaps))[:, :5].mean(axis=1)
+        return np.asarray(np.sqrt(squares / (1 - leverage).clip(0.1)))
 
     return np.concatenate(run_map(distances, _slabs(len(points))))
 
