@@ -94,9 +94,8 @@ def evaluate_methods(
             # Only the last is kept: the default methods that share their samples are neighbours.
             prepared = {key: _Prepared(roster_for(name, intake.source, labels).samples)}
         own = conditions if steps.uses_conditions else None
-        trial = _Trial(
-            name, intake, Roster.of(prepared[key].samples, labels, None, own), prepared[key]
-        )
+        roster = Roster.of(prepared[key].samples, labels, None, own)
+        trial = _Trial(name, intake, roster, prepared[key])
         with stage(f"Evaluating {name}"):
             probes, ranks, guesses, matched = trial.closed_set(masks)
             open_set = trial.open_set(masks, pictures, rate)

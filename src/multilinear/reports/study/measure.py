@@ -95,10 +95,8 @@ def run_study(
 
 
 def _first_sweeps(surveyed: Survey, parts: Parts, design: Design) -> dict[int, CSAModel]:
-    shape, found = (
-        design.sample_shape,
-        ladder.first_sweeps(parts.whole, parts.scatter(1), design.pairs),
-    )
+    shape = design.sample_shape
+    found = ladder.first_sweeps(parts.whole, parts.scatter(1), design.pairs)
     alone = [None] * (len(shape) - 2)
     return {
         rung: CSAModel(shape, (*pair, *alone), None, Quality.of(surveyed, error), (), False, False)
@@ -115,12 +113,8 @@ def _figures(quality: Quality, ratio: float) -> dict[str, float]:
 
 
 def _errors(study: Study, parts: Parts) -> Rows:
-    source, design, split, elements = (
-        study.source,
-        study.design,
-        parts.split,
-        prod(study.source.shape),
-    )
+    source, design, split = study.source, study.design, parts.split
+    elements = prod(source.shape)
     numbers = {rung: round(elements / m.compression_ratio) for rung, m in study.models.items()}
     others = {
         "PCA": rivals.pca(parts, study.products, max(numbers.values())),

@@ -46,7 +46,7 @@ class Part:
             self._scatters[axis] = Unfolding(self.centred, (axis,)).gram()[0]
         return np.asarray(self._scatters[axis] + self._of_all(self.mean - centre, axis))
 
-    def column_scatters(self, basis: Array, ranks: Sequence[int]) -> Array:
+    def column_scatters(self, basis: Array, ranks: Sequence[int]) -> list[Array]:
         """The columns' scatter with the rows projected on each rising rank of `basis`, in one pass.
 
         Each direction of the rows adds its own term, so the ranks share all the work.
@@ -64,7 +64,9 @@ class Part:
         fixed = 16 * len(slabs) * data.shape[2] ** 2
         sums = data.source.reduce(terms, replace(blocking, fixed_bytes=fixed))
         mean = kernels.contract_axis(self.mean, factors[1], 0)
-        return np.cumsum(np.add(sums, [self._of_all(mean[rows], 2) for _, rows in slabs]), axis=0)
+        for rung, (_, rows) in enumerate(slabs):
+            sums[rung] += self._of_all(mean[rows], 2) + (sums[rung - 1] if rung else 0)
+        return sums
 
     def _of_all(self, sample: Array, axis: int) -> Array:
         """The scatter that there would be if every sample were this one."""
