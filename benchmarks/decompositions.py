@@ -107,12 +107,12 @@ def masked_case(data, ranks):
     return Case(f"tucker {data} with holes", data, contenders, measure)
 
 
-def cp_case(data, rank, nonnegative=False):
+def cp_case(data, rank, nonnegative=False, tol=None):
     """The peers get 100 sweeps, which is TensorLy's default. Ours runs until it settles."""
 
     def our_cp():
         warnings.simplefilter("ignore")
-        return ours("cp", rank=rank, nonnegative=nonnegative)
+        return ours("cp", rank=rank, nonnegative=nonnegative, tol=tol)
 
     def tensorly_cp():
         from tensorly.decomposition import non_negative_parafac_hals, parafac
@@ -134,7 +134,7 @@ def cp_case(data, rank, nonnegative=False):
     contenders = {OURS: our_cp, "TensorLy": tensorly_cp} | (
         {} if nonnegative else {"pyttb": pyttb_cp}
     )
-    name = f"cp {data} {rank}{' non-negative' * nonnegative}"
+    name = f"cp {data} {rank}{' non-negative' * nonnegative}{f' tol {tol}' * bool(tol)}"
     return Case(name, data, on_array(contenders), measure, 5)
 
 
@@ -171,10 +171,10 @@ CASES = [
     masked_case("small", (8, 6, 5)),
     masked_case("pines", (20, 20, 8)),
     nonnegative_case("small", (8, 6, 5)),
-    nonnegative_case("pines", (20, 20, 8)),
     automatic_case("orl"),
     cp_case("pines", 20),
     cp_case("orl", 20),
     cp_case("small", 8),
+    cp_case("small", 8, tol=0.003),
     cp_case("pines", 20, nonnegative=True),
 ]

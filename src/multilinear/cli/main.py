@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import NoReturn
 
 from multilinear import __version__
@@ -73,6 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with process.surroundings(arguments), bar, warnings.catch_warnings():
             # Pillow's concern metadata, or a limit that has a message of its own.
             warnings.filterwarnings("ignore", module=r"PIL\.")
+            warnings.showwarning = partial(_show_warning, arguments)
             result = arguments.run(arguments)
         show(result, as_json=arguments.json)
     except MultilinearError as error:
@@ -92,6 +94,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         discard_transients()
         return _fail("Interrupted.", status=process.INTERRUPTED)
     return 0
+
+
+def _show_warning(arguments: argparse.Namespace, message: object, *_: object) -> None:
+    from multilinear.flags import with_options
+
+    warn(f"warning: {printable(with_options(str(message), vars(arguments)))}")
 
 
 def _fail(message: str, status: int = 1) -> int:

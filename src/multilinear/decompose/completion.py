@@ -38,14 +38,15 @@ MOST_IDLE = 5
 TIE = 4e-3
 #: The search ends after so many thresholds in a row that predict no better.
 PATIENCE = 2
-#: A model with this many observed entries per number is first tried unshrunk, for so many sweeps.
-WELL_OBSERVED, TRIAL_SWEEPS = 25, 8
-#: The trial has settled once a sweep gains this share of the squared error.
-TRIAL_SETTLED = 0.02
+#: A model is first tried unshrunk, given so many observed entries for each of its numbers, and at
+#: least this share of every slice.
+WELL_OBSERVED, LEAST_OBSERVED = 25, 0.25
+#: The trial has so many sweeps. Held-out entries rejoin once one gains this share of the error.
+TRIAL_SWEEPS, TRIAL_SETTLED = 8, 0.1
+#: Its mean squared error on held-out entries may exceed what its size explains by this factor.
+OVERFIT = 1.08
 #: Such a fit converges so fast that later sweeps gain about this share of what the last one did.
 STILL_TO_GAIN = 0.2
-#: It stays unshrunk unless its mean squared error on held-out entries is so much above the rest's.
-OVERFIT = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,8 @@ class _Search:
         size = stored_numbers(shape, ranks, skip_full=False)
         if not (ranks and tensor.held_count) or tensor.seen_count < WELL_OBSERVED * size:
             return None
+        if tensor.least_observed() < LEAST_OBSERVED:
+            return None
         in_turn = {axis: ranks[axis] for axis in cheapest_order(shape, ranks)}
 
         def update(last: Decomposition) -> Decomposition:
@@ -117,18 +120,21 @@ class _Search:
             )
 
         start = Decomposition(np.empty(0), {}, tensor.fill(tensor.mean, tensor.long_step), {})
-        limit = min(TRIAL_SWEEPS, self.sweeps_left)
-        trial, _, is_settled = alternate(update, start, partial(settled, TRIAL_SETTLED), limit)
-        held_out = tensor.held_out_misfit(trial.part)
-        expected = trial.squared_error * tensor.held_count / tensor.seen_count
-        if not is_settled or held_out > max(OVERFIT * expected, self._rounding):
-            self.sweeps_left = self._stop.max_iter
-            return None
-        tensor.hold_out(False)
-        start = replace(trial, squared_error=tensor.fill(trial.part, tensor.long_step))
-        has_converged = partial(settled, 2 * self._stop.tol / STILL_TO_GAIN)
-        found = alternate(update, start, has_converged, self.sweeps_left)[0]
-        return all_orthogonal(found, tensor.data.source.memory), held_out
+        limit = min(TRIAL_SWEEPS, self.sweeps_left - 1)
+        trial, sweeps, _ = alternate(update, start, partial(settled, TRIAL_SETTLED), limit)
+        held_out = tensor.held_out_misfit(trial.part) if sweeps < limit else inf
+        # Akaike's final prediction error.
+        expected = trial.squared_error * tensor.held_count / (tensor.seen_count - 2 * size)
+        if held_out <= max(OVERFIT * expected, self._rounding):
+            tensor.hold_out(False)
+            start = replace(trial, squared_error=tensor.fill(trial.part, tensor.long_step))
+            has_converged = partial(settled, 2 * self._stop.tol / STILL_TO_GAIN)
+            found, _, converged = alternate(update, start, has_converged, limit - sweeps)
+            if converged:
+                return all_orthogonal(found, tensor.data.source.memory), held_out
+        self.sweeps_left = self._stop.max_iter
+        tensor.hold_out(True)
+        return None
 
     def at_ranks(self, ranks: Mapping[int, int]) -> tuple[Decomposition, float]:
         unseen, filler = self._fill(ranks)

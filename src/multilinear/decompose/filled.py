@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, Array, Tile
-from multilinear.engine.blocks import Blocking, Terms, shape_of
+from multilinear.engine.arrays import DOUBLE, SINGLE, Array, Tile
+from multilinear.engine.blocks import Blocking, Patch, Terms, shape_of
 from multilinear.engine.data import Data
 from multilinear.engine.memory import release_pages
 from multilinear.engine.sources.source import Source
@@ -94,6 +94,17 @@ class Filled:
     def long_step(self) -> float:
         """The step that makes up for the missing entries, as far as is safe in any pattern."""
         return min(LONGEST_STEP, prod(self._known.shape) / self.seen_count)
+
+    def least_observed(self) -> float:
+        """The share of the entries that is observed, in the slice where that is least."""
+        shape, axes = self._known.shape, list(range(self._roles.ndim))
+
+        def counts(block: Array, tile: Tile) -> Terms:
+            seen = (block != HOLE).astype(SINGLE)
+            return [Patch((shape[a],), (tile[a],), np.einsum(seen, axes, [a])) for a in axes]
+
+        sums = Source(self._roles, self._known.memory).reduce(counts, _SMALL)
+        return min(float(counted.min()) * len(counted) / prod(shape) for counted in sums)
 
     def hold_out(self, holding: bool) -> None:
         """Whether, from the next `fill` on, the held-out entries count as missing."""
