@@ -90,11 +90,12 @@ def tucker_case(data, ranks):
     )
 
 
-def masked_case(data, ranks):
-    """A third of the entries are hidden. The error is that of the whole tensor."""
+def masked_case(data, ranks, fibres=False):
+    """A third of the entries, or of the last mode's fibres, are hidden. All count in the error."""
 
     def observed(x):
-        return np.random.default_rng(0).random(x.shape) > 1 / 3
+        pattern = (*x.shape[:-1], 1) if fibres else x.shape
+        return np.broadcast_to(np.random.default_rng(0).random(pattern) > 1 / 3, x.shape)
 
     def their_fit(x):
         mask = observed(x)
@@ -104,7 +105,7 @@ def masked_case(data, ranks):
         OURS: lambda x: partial(ours("tucker", ranks=ranks, mask=observed(x)), x),
         "TensorLy": their_fit,
     }
-    return Case(f"tucker {data} with holes", data, contenders, measure)
+    return Case(f"tucker {data} with holes{' in fibres' * fibres}", data, contenders, measure)
 
 
 def cp_case(data, rank, nonnegative=False, tol=None):
@@ -142,7 +143,7 @@ def nonnegative_case(data, ranks):
     def theirs():
         from tensorly.decomposition import non_negative_tucker_hals as fit
 
-        # In float32 it overflows.
+        # In float32 it fails on this data.
         return lambda x: tuple(fit(x.astype(float), ranks, init="random", random_state=0))
 
     contenders = {OURS: partial(ours, "tucker", ranks=ranks, nonnegative=True), "TensorLy": theirs}
@@ -170,11 +171,15 @@ CASES = [
     *(tucker_case(data, ranks) for data, ranks in RANKS.items()),
     masked_case("small", (8, 6, 5)),
     masked_case("pines", (20, 20, 8)),
+    masked_case("small", (8, 6, 5), fibres=True),
+    masked_case("pines", (20, 20, 8), fibres=True),
     nonnegative_case("small", (8, 6, 5)),
     automatic_case("orl"),
+]
+CP_CASES = [
     cp_case("pines", 20),
     cp_case("orl", 20),
+    cp_case("pines", 20, nonnegative=True),
     cp_case("small", 8),
     cp_case("small", 8, tol=0.003),
-    cp_case("pines", 20, nonnegative=True),
 ]

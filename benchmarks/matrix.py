@@ -4,7 +4,8 @@ from benchmarks import commands, csa, decompositions, files, methods, recognitio
 
 GROUPS = {
     "CSA and MPCA": csa.CASES,
-    "HOSVD, Tucker and CP": decompositions.CASES,
+    "HOSVD and Tucker": decompositions.CASES,
+    "CP": decompositions.CP_CASES,
     "PCA, SVD and discriminants": subspaces.CASES,
     "Applying a model, and the primitives": methods.CASES,
     "Recognition": recognition.CASES,

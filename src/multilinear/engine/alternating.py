@@ -1,4 +1,4 @@
-"""The one alternating loop, under CSA, MPCA, Tucker, MLDA and completion, and its stop rules."""
+"""The one alternating loop, under every method that sweeps, and its stop rules."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
