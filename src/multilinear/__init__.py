@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from multilinear.codec.unpacking import decompress as decompress
     from multilinear.datasets.faces import Faces as Faces
     from multilinear.datasets.faces import make_faces as make_faces
+    from multilinear.decompose.cp import CP as CP
+    from multilinear.decompose.cp import cp as cp
     from multilinear.decompose.hosvd import hosvd as hosvd
     from multilinear.decompose.primitives import fold as fold
     from multilinear.decompose.primitives import mode_product as mode_product
@@ -21,10 +23,13 @@ if TYPE_CHECKING:
     from multilinear.decompose.tucker import tucker as tucker
     from multilinear.engine.progress import show_progress as show_progress
     from multilinear.errors import CalibrationWarning as CalibrationWarning
+    from multilinear.errors import DegeneracyWarning as DegeneracyWarning
     from multilinear.errors import EnrolmentWarning as EnrolmentWarning
     from multilinear.errors import FileFormatError as FileFormatError
     from multilinear.errors import MultilinearError as MultilinearError
     from multilinear.errors import UnreadableImageError as UnreadableImageError
+    from multilinear.estimators.graphs import *  # noqa: F403
+    from multilinear.estimators.ica import *  # noqa: F403
     from multilinear.estimators.recognition import *  # noqa: F403
     from multilinear.estimators.subspaces import *  # noqa: F403
     from multilinear.io.arrays.array_file import ArrayFile as ArrayFile
@@ -38,6 +43,7 @@ if TYPE_CHECKING:
     from multilinear.recognition.results import Evaluation as Evaluation
     from multilinear.reports.demo import demo as demo
     from multilinear.reports.evaluation import evaluate as evaluate
+    from multilinear.reports.explore.page import explore as explore
     from multilinear.reports.identification import identify as identify
     from multilinear.reports.info import info as info
     from multilinear.reports.study.page import study as study
@@ -52,14 +58,15 @@ _MODULES = {
     "codec.packing": "compress Compressed",
     "codec.unpacking": "decompress",
     "datasets.faces": "make_faces Faces",
+    "decompose.cp": "cp CP",
     "decompose.hosvd": "hosvd",
     "decompose.primitives": "fold mode_product unfold",
     "decompose.result": "Tucker",
     "decompose.svd": "truncated_svd",
     "decompose.tucker": "tucker",
     "engine.progress": "show_progress",
-    "errors": "CalibrationWarning EnrolmentWarning FileFormatError MultilinearError "
-    "UnreadableImageError",
+    "errors": "CalibrationWarning DegeneracyWarning EnrolmentWarning FileFormatError "
+    "MultilinearError UnreadableImageError",
     "io.arrays.array_file": "ArrayFile load_array",
     "io.images.collection": "ImageCollection load_images",
     "io.model_file": "load",
@@ -68,6 +75,7 @@ _MODULES = {
     "recognition.match": "Match",
     "reports.demo": "demo",
     "reports.evaluation": "evaluate",
+    "reports.explore.page": "explore",
     "reports.identification": "identify",
     "reports.info": "info",
     "reports.study.page": "study",
