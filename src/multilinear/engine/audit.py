@@ -64,7 +64,7 @@ class Drawn:
         if not self.rows:
             return np.asarray(self.folded)
         rows = np.concatenate(self.rows)
-        return np.add(rows.T @ rows, self.folded, dtype=DOUBLE)
+        return np.asarray(np.add(rows.T @ rows, self.folded, dtype=DOUBLE))
 
 
 def missed_fibres(

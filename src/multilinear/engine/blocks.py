@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -145,7 +145,13 @@ class Span:
         return Span(min(self.low, other.low), max(self.high, other.high))
 
 
-Terms = Sequence[Array | float | Patch | Span]
+class Summable(Protocol):
+    """Any other term that knows its own sum, such as a `Span`."""
+
+    def __add__(self, other: Self, /) -> Self: ...
+
+
+Terms = Sequence[Array | float | Patch | Summable]
 
 
 class Sums(list[Any]):

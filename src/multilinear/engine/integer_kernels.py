@@ -3,6 +3,7 @@
 A Gram matrix is exact. A factor is first rounded to 16 bits, and then its products are exact.
 """
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from math import prod
@@ -24,6 +25,13 @@ SHORTEST, LONGEST = 32, 32_768
 GRAM_STEP = 250_000
 
 _compiling = Lock()
+if hasattr(os, "register_at_fork"):
+    # A child would wait for ever on a compilation that it did not inherit.
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
 
 
 def loops() -> "Loops | None":
