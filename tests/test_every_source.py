@@ -33,6 +33,10 @@ ESTIMATORS = [
     ml.PCA(0.9, whiten=True),
     ml.LDA(),
     ml.MLDA((3, 3), max_iter=2),
+    ml.TensorLPP((3, 3), supervised=False, max_iter=1),
+    ml.TensorNPE((3, None), max_iter=1),
+    ml.TensorMFA((3, 3), max_iter=1),
+    ml.MICA((3, 2), tol=TIGHT),
     ml.SelectComponents(7),
     ml.GaborTensor(2, 4, step=4),
     ml.TensorFaces(),
@@ -45,6 +49,9 @@ DECOMPOSITIONS = {
     "classic hosvd": lambda x, **where: ml.hosvd(x, (8, None, 5), sequential=False, **where),
     "hosvd by error": lambda x, **where: ml.hosvd(x, max_error=0.2, **where),
     "tucker": lambda x, **where: ml.tucker(x, (5, 4, 3), tol=1e-6, **where),
+    "automatic ranks": lambda x, **where: ml.hosvd(x, "auto", **where),
+    "cp": lambda x, **where: ml.cp(x, 2, nonnegative=True, tol=1e-3, **where),
+    "nonnegative tucker": lambda x, **w: ml.tucker(x, (2, 2, 1), nonnegative=True, tol=1e-3, **w),
     "masked tucker": lambda x, **where: ml.tucker(x, (2, 2, 2), mask=X % 7 > 0, tol=1e-6, **where),
 }
 FILES = [
@@ -142,7 +149,8 @@ def test_an_estimator_agrees(index, source):
 @pytest.mark.parametrize("name", DECOMPOSITIONS)
 def test_a_decomposition_agrees(name, source):
     found, expected = DECOMPOSITIONS[name](source[0], **source[1]), in_memory(name)
-    assert found.ranks == expected.ranks
+    assert found.compression_ratio == expected.compression_ratio
+    assert getattr(found, "ranks", None) == getattr(expected, "ranks", None)
     assert found.relative_error == pytest.approx(expected.relative_error, rel=1e-4)
     np.testing.assert_allclose(found.to_array(), expected.to_array(), atol=0.5)
 

@@ -15,7 +15,8 @@ from multilinear.faces.finder import Finder
 from multilinear.io.model_file import read_container
 from multilinear.recognition.calibrate import prediction_bound
 from multilinear.recognition.evaluation import held_out_masks
-from multilinear.recognition.pipeline import METHODS
+from multilinear.recognition.match import Enrolled
+from multilinear.recognition.pipeline import METHODS, Method
 
 pytestmark = pytest.mark.filterwarnings("ignore::multilinear.CalibrationWarning")
 # Research sets hold a few dark faces and look-alikes.
@@ -77,7 +78,14 @@ def test_open_set_targets(data, name, monkeypatch):
             seen[key] = search(finder, picture, *more, **options)
         return seen[key]
 
+    def described_once(steps, images, describe=Method.describe):
+        keys = [(repr(steps.features), image.tobytes()) for image in images]
+        if new := [row for row, key in enumerate(keys) if key not in seen]:
+            seen.update(zip([keys[row] for row in new], describe(steps, images[new]), strict=True))
+        return np.stack([seen[key] for key in keys])
+
     monkeypatch.setattr(Finder, "faces", once_for_all_splits)
+    monkeypatch.setattr(Method, "describe", described_once)
     most_accepted, least_named = splits.OPEN[name][1]
     accepted, named = splits.open_set_rates(*splits.OPEN[name][0](), ml.Recognizer)
     assert 100 * accepted <= most_accepted
@@ -102,6 +110,18 @@ def test_a_looser_rate_lowers_the_threshold(people):
 
 @pytest.mark.parametrize("method", METHODS)
 class TestEveryMethod:
+    def test_shortened_features_give_the_same_scores(self, method, people):
+        steps, images = METHODS[method], people[0][:60].astype(np.float32) + 1000
+        images[7], groups = images[6], np.arange(48) // 6
+        long = steps.describe(images)
+        short = steps.shortened(long, (40, 32))
+        assert (short.shape[1] < long.shape[1] / 2) == (steps.plain_features is not None)
+        found, expected = (
+            steps.fit(Enrolled(rows[:48], groups, {}, (40, 32))).match(rows[48:]).values
+            for rows in (short, long)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.ptp(expected))
+
     def test_noise_and_blanks_are_unknown(self, method, people, rng):
         x, y, enrolled = people
         recognizer = ml.Recognizer(method, 0.2).fit(x[enrolled], y[enrolled])
