@@ -7,11 +7,12 @@ TᵀT in each of several passes. Precision rises when the request reaches values
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
-from multilinear.engine import eigen
-from multilinear.engine.arrays import DOUBLE, SINGLE, Array
+from multilinear.engine import bands, eigen
+from multilinear.engine.arrays import DOUBLE, HOST, SINGLE, Array, spread
 from multilinear.engine.eigen import completed, iterate_eigenpairs, leading_eigenpairs
 from multilinear.engine.memory import amount, require_memory
 from multilinear.engine.unfolding import Unfolding
@@ -22,11 +23,18 @@ from multilinear.errors import MultilinearError
 DOUBLE_RESOLUTION, FINEST_RESOLUTION = 1e-7, 1e-4
 #: Float32 rows whose products are summed in float64 serve down to this share.
 MIXED_RESOLUTION = 1e-10
+#: A loose iteration in float32 serves down to this one.
+ITERATED_RESOLUTION = 1e-8
 #: Singular values under 1e-14 of the largest are rounding, whatever the method.
 NEGLIGIBLE = 1e-28
 #: A Gram matrix this small costs less than the second pass that the other side needs.
 ALWAYS_DIRECT = 128
 MAX_PASSES = 300
+#: An iteration over this many float32 elements, or over data that each pass must fetch, has a
+#: looser tolerance. The values are then right to about its square.
+LARGE, LARGE_TOLERANCE, FETCHED_TOLERANCE = 10_000_000, 1e-3, 1e-2
+#: An iteration over samples starts from the directions of up to this many of them.
+STARTING_SAMPLES = 512
 
 
 @dataclass(frozen=True)
@@ -80,17 +88,29 @@ class Spectrum:
     gram: Array | None = None
     #: How much less than usual rounding biases the energies; see `Data.steadiness`.
     steadiness: float = 1
+    #: The directions after `vectors`, as far as they were found on the way.
+    further: Array | None = None
 
 
 def leading(
     matrix: Unfolding, keep: Keep, accuracy: Accuracy = EXACT, start: Array | None = None
 ) -> Spectrum:
     """The leading right singular vectors of `matrix`, signs fixed. `start` may speed it up."""
-    if matrix.width <= max(matrix.height, ALWAYS_DIRECT):
+    if matrix.width <= max(matrix.height, ALWAYS_DIRECT) or _iterates_in_order(matrix, keep):
         found, _ = _short_side(matrix, keep, accuracy, start)
         return replace(found, vectors=eigen.fix_signs(np.array(found.vectors, order="C")))
     found, vectors = both_sides(matrix.transposed(), keep, accuracy)
-    return replace(found, vectors=eigen.fix_signs(vectors), gram=None)
+    return replace(found, vectors=eigen.fix_signs(vectors), gram=None, further=None)
+
+
+def _iterates_in_order(matrix: Unfolding, keep: Keep) -> bool:
+    """Whether to iterate on the longer side, where a step is one pass in the order of storage."""
+    source = matrix.data.source
+    if not (matrix.rows_are_samples and keep.rank) or source.is_remote:
+        return False
+    has_room = 200 * keep.rank * matrix.width <= source.memory
+    iterates = _choose_solver(matrix.transposed(), keep) is _solve_by_iteration
+    return iterates and source.backend is HOST and (has_room or source.is_out_of_core)
 
 
 def spectrum_of_gram(gram: Array, keep: Keep) -> Spectrum:
@@ -137,7 +157,10 @@ def _short_side(
         # Float32 data has no digits to give beyond this.
         rough = replace(accuracy, tolerance=max(accuracy.tolerance, 1e-5))
         ill_conditioned = matrix.data.ill_conditioned
-        trials = [] if matrix.axes in ill_conditioned else [(matrix, rough.single_resolution)]
+        # An iteration never squares the data, so float32 takes it further than a Gram matrix.
+        is_loose = solve is _solve_by_iteration and _loosened(matrix, 0)
+        reach = ITERATED_RESOLUTION if is_loose else rough.single_resolution
+        trials = [] if matrix.axes in ill_conditioned else [(matrix, reach)]
         trials.append((replace(matrix, sums_in_double=True), MIXED_RESOLUTION))
         for trial, resolution in trials:
             if keep.rank is not None or keep.lose_share >= resolution:
@@ -160,7 +183,7 @@ def _short_side(
 
 
 def _gram_bytes(matrix: Unfolding) -> int:
-    return 4 * matrix.width**2 * DOUBLE.itemsize
+    return bands.COPIES * matrix.width**2 * DOUBLE.itemsize
 
 
 def _choose_solver(matrix: Unfolding, keep: Keep) -> Callable[..., Spectrum | None]:
@@ -177,7 +200,8 @@ def _choose_solver(matrix: Unfolding, keep: Keep) -> Callable[..., Spectrum | No
         # makes some 16 passes over a matrix that is width / height as large as T.
         # Each pass of either kind also has to project the data.
         block, projecting = keep.rank + 10, 2 * sum(map(len, matrix.factors.values()))
-        is_cheaper = width * (1 + 64 * block / matrix.height) <= 40 * block + 4 * projecting
+        forming = 0.7 if matrix.has_exact_gram else 1
+        is_cheaper = width * (forming + 64 * block / matrix.height) <= 40 * block + 4 * projecting
         is_direct = is_cheaper and _gram_bytes(matrix) <= matrix.data.source.memory
     return _solve_by_gram if is_direct else _solve_by_iteration
 
@@ -203,7 +227,8 @@ def _cut(gram: Array, values: Array, vectors: Array, keep: Keep, energy: float) 
     complete = len(values) == len(gram)
     rest = values[rank:].sum() if complete else gram.trace() - values[:rank].sum()
     values = values.clip(0)
-    return Spectrum(values[:rank], vectors[:, :rank], energy, max(float(rest), 0.0), gram)
+    discarded, further = max(float(rest), 0.0), vectors[:, rank:]
+    return Spectrum(values[:rank], vectors[:, :rank], energy, discarded, gram, further=further)
 
 
 def _reaches_below(values: Array, keep: Keep, energy: float, top: float) -> bool:
@@ -239,24 +264,33 @@ def _solve_by_iteration(
     def apply(vectors: Array) -> Array:
         nonlocal energy
         images, energy = matrix.apply(vectors)
-        return images
+        # Scaled, so that float32 can hold their squares.
+        return np.divide(images, energy or 1, out=images)
 
-    rank = keep.rank or 32
+    rank, source = keep.rank or 32, matrix.data.source
+    tolerance = _loosened(matrix, accuracy.tolerance)
+    dtype = matrix.dtype if tolerance >= LARGE_TOLERANCE else DOUBLE
     while 8 * rank < matrix.width:
+        # A wider block takes fewer passes.
+        width = eigen.block_width(rank)
+        if not matrix.factors and 16 * rank * matrix.width * dtype.itemsize <= source.memory:
+            width = max(width, rank * 8 // 5)
         pairs = iterate_eigenpairs(
             apply,
             matrix.width,
             rank,
-            accuracy.tolerance,
-            start,
+            tolerance,
+            _start(matrix, width) if start is None else start,
             max_steps=MAX_PASSES,
             rounding=float(np.finfo(matrix.dtype).eps),
             resolution=resolution,
-            memory=matrix.data.source.memory,
+            memory=source.memory,
+            width=width,
+            dtype=dtype,
         )
         if pairs is None:
             return None
-        values, start = pairs
+        values, start = pairs[0] * energy, pairs[1]
         rest = max(energy - float(values.sum()), 0.0)
         is_resolved = values[-1] >= resolution * values[0]
         if keep.rank is None and is_resolved and rest > keep.lose_share * energy:
@@ -268,6 +302,30 @@ def _solve_by_iteration(
             values, start = _polish(matrix, start)
         return Spectrum(values[:rank], start[:, :rank], energy, rest + float(values[rank:].sum()))
     return _solve_by_gram(matrix, keep, accuracy, None, resolution)
+
+
+def _loosened(matrix: Unfolding, tolerance: float) -> float:
+    if matrix.data.source.is_out_of_core:
+        return max(tolerance, FETCHED_TOLERANCE)
+    is_large = matrix.data.dtype == SINGLE and prod(matrix.data.shape) >= LARGE
+    return max(tolerance, LARGE_TOLERANCE if is_large else 0)
+
+
+def _start(matrix: Unfolding, width: int) -> Array | None:
+    """Where an iteration begins: at the directions of some samples, or at random sums of rows."""
+    data = matrix.data
+    count = min(STARTING_SAMPLES, data.shape[0] // 4, int((data.source.memory / 32) ** 0.5))
+    if matrix.factors or data.source.backend is not HOST:
+        return None
+    if not matrix.rows_are_samples or count < width:
+        mix = np.random.default_rng(0).standard_normal((matrix.height, width), matrix.dtype)
+        start = matrix.transposed().times(mix)
+        return np.divide(start, np.sqrt(data.energy) or 1, out=start)
+    chosen = spread(data.shape[0], count)
+    groups = None if data.groups is None else data.groups[chosen]
+    some = Unfolding(replace(data, source=data.source.subset(chosen), groups=groups), (0,))
+    values, vectors = eigen.all_eigenpairs(some.gram()[0])
+    return some.times(vectors[:, :width] / (values[0] ** 0.5 if values[0] > 0 else 1))
 
 
 def _polish(matrix: Unfolding, vectors: Array) -> eigen.Eigenpairs:
