@@ -28,6 +28,7 @@ COMMANDS = {
     "identify": recognise,
     "evaluate": recognise,
     "study": report,
+    "explore": report,
     "info": report,
 }
 
