@@ -229,7 +229,7 @@ def _sweeps(
     rounding: float,
     window: int = WINDOW,
 ) -> _Run:
-    """Sweep until the last `window` sweeps have each lowered the error by `stop.tol` of it."""
+    """Sweep until the last `window` sweeps lower the error by `stop.tol` of it each, or less."""
 
     def update(last: _State) -> _State:
         parts, error = sweep(last.ahead)
