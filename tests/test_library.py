@@ -72,7 +72,8 @@ def test_fit_offers_each_method_of_the_registry(command, images, method):
     printed = command.json("fit", "faces", "-o", "m", "--method", method)
     assert as_printed(ml.fit("faces", "m", method)) == printed
     loaded = ml.load("m")
-    expected = clone(loaded).fit_transform(images, np.arange(12) // 4)
+    labels = np.arange(12) // 4 if registry.METHODS[method].needs_labels({}) else None
+    expected = clone(loaded).fit_transform(images, labels)
     np.testing.assert_allclose(loaded.transform("faces"), expected, rtol=1e-3, atol=1e-2)
 
 
