@@ -1,7 +1,7 @@
-"""CSA and PCA on an 8 GB file under a budget of 500 MB, beside the same array in memory.
+"""CSA and PCA on an 8 GB file of portraits, under a budget of 500 MB.
 
-The same bytes are read as large images and as small ones. It needs 9 GB of disk and 18 GB of
-memory, for the page cache and the copy in memory. Runs on Linux.
+The same bytes are read as large images and as small ones. It needs MULTILINEAR_DATA and 10 GB of
+disk. Runs on Linux.
 
 Usage: python -m benchmarks.out_of_core FOLDER [WORD ...]   (the file is generated there once)
 """
@@ -12,15 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-import multilinear as ml
-from benchmarks.data import fei_like
-from benchmarks.worker import best_time, run_command
+from benchmarks.portraits import portraits
+from benchmarks.worker import run_command
 
 SHAPE, BUDGET = (26_000, 480, 640), "500MB"
-JOBS = {
-    "csa 20x20": (lambda **options: ml.CSA((20, 20), **options), ["--ranks", 20, 20]),
-    "pca 50": (lambda **options: ml.PCA(50, **options), ["--method", "pca", "--components", 50]),
-}
+JOBS = {"csa": [], "pca 50": ["--method", "pca", "--components", 50]}
 
 
 def declare(path, shape):
@@ -31,43 +27,31 @@ def declare(path, shape):
         assert file.tell() == 128
 
 
-def compare(path, name, shape):
-    (estimator, options), model = JOBS[name], path.with_name("model")
-    fit = ["fit", path, "-o", model, "--force", "--memory", BUDGET, *options]
-    runs = 3 if name.startswith("csa") else 1
+def measure(path, name, shape):
+    fit = ["fit", path, "-o", path.with_name("model"), "--force", "--memory", BUDGET, *JOBS[name]]
     declare(path, shape)
-    _, peak, report = run_command(*fit)
-    mapped = np.load(path, mmap_mode="r")
-    from_disk = best_time(lambda: estimator(memory=BUDGET).fit(mapped), runs)[0]
-    tenth = best_time(lambda: estimator(memory=BUDGET).fit(mapped[: len(mapped) // 10]), runs)[0]
-    held = np.load(path)
-    in_memory, fitted = best_time(lambda: estimator().fit(held), runs)
-    print(
-        f"| {name} | {'x'.join(map(str, shape))} | {report['passes']} | {peak / 1e6:.0f} | "
-        f"{from_disk:.1f} | {from_disk / in_memory:.2f} | {from_disk / tenth:.1f} | "
-        f"{report['relative_error'] / fitted.relative_error_:.6f} |",
-        flush=True,
+    seconds, peak, report = run_command(*fit)
+    figures = (
+        f"{report['passes']} | {peak / 1e6:.0f} | {seconds:.1f} | {report['relative_error']:.6f}"
     )
+    print(f"| {name} | {'x'.join(map(str, shape))} | {figures} |", flush=True)
 
 
 def main():
     path = Path(sys.argv[1], "large.npy")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        fei_like(SHAPE[0], out=np.lib.format.open_memmap(path, "w+", np.uint8, SHAPE))
+        portraits(SHAPE[0], out=np.lib.format.open_memmap(path, "w+", np.uint8, SHAPE))
         # Written through a map it is cached in small pages, unlike a file that was saved or read.
         with open(path, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    print(
-        "| Fit | Shape | Passes | Peak MB | Seconds | Over in memory | Over a tenth of the samples "
-        "| Error over in memory |\n" + "| --- " * 8 + "|"
-    )
+    print("| Fit | Shape | Passes | Peak MB | Seconds | Error |\n" + "| --- " * 6 + "|")
     for name in JOBS:
         for rows in (480, 120):
             shape = (SHAPE[0] * SHAPE[1] // rows, rows, SHAPE[2])
             if all(word in f"{name} {shape}" for word in sys.argv[2:]):
-                compare(path, name, shape)
+                measure(path, name, shape)
 
 
 if __name__ == "__main__":

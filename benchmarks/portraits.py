@@ -14,10 +14,10 @@ def yale(size=None):
     return images, people
 
 
-def portraits(count=1400):
+def portraits(count=1400, out=None):
     """The Yale portraits at 640 by 480, over and over, each time moved by up to 20 pixels."""
     originals, rng = yale((640, 480))[0], np.random.default_rng(0)
-    moved = np.empty((count, 480, 640), np.uint8)
+    moved = np.empty((count, 480, 640), np.uint8) if out is None else out
     for index, image in enumerate(moved):
         image[...] = np.roll(originals[index % len(originals)], rng.integers(-20, 21, 2), (0, 1))
     return moved
