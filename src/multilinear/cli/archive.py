@@ -63,7 +63,9 @@ def decompress_options(parser: argparse.ArgumentParser) -> None:
         parser, "DIR|ARRAY.npy", "a folder for images, or a .npy, .npz, .nc, .nii(.gz) or .tif file"
     )
     parser.add_argument(
-        "--only", metavar="NAME", help="one image's name, or an index or run such as 3 or 3:7"
+        "--only",
+        metavar="NAME",
+        help="one image's name, or an index or run for each axis, such as 3, 3:7 or :,:,40",
     )
     options.add_machine(parser)
 

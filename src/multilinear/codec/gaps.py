@@ -1,5 +1,7 @@
 """How far restored values are from their originals. Holes are masked entries, and count nothing."""
 
+from math import floor
+
 import numpy as np
 
 from multilinear.engine.arrays import DOUBLE, Array, DType, Tile
@@ -17,6 +19,11 @@ def gaps(original: Array, restored: Array) -> Array:
         return np.asarray(np.abs(np.subtract(original, restored, dtype=DOUBLE)))
     wrapped = np.maximum(original, restored) - np.minimum(original, restored)
     return np.asarray(wrapped.astype(f"u{original.itemsize}"))
+
+
+def whole_bound(bound: float, dtype: DType) -> float:
+    """What the `gaps` may reach. Between whole numbers, it is a whole number and compares exactly."""
+    return bound if dtype.kind == "f" else floor(bound)
 
 
 def squared_errors(block: Array, restored: Array, leading: int) -> Array:
@@ -48,10 +55,10 @@ def rounded(values: Array, dtype: DType) -> Array:
     """`values`, rounded and clipped in place to what `dtype` can hold."""
     if dtype.kind != "f":
         np.rint(values, out=values)
-    return values.clip(*_limits(dtype), out=values)
+    return values.clip(*limits(dtype), out=values)
 
 
-def _limits(dtype: DType) -> tuple[float, float]:
+def limits(dtype: DType) -> tuple[float, float]:
     if dtype.kind == "b":
         return 0, 1
     if dtype.kind == "f":

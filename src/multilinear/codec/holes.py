@@ -1,16 +1,19 @@
 """Elements that are kept exactly and apart, and what stands in for them in the transform."""
 
 import zlib
+from math import prod
 
 import numpy as np
 
 from multilinear.codec.gaps import rounded
-from multilinear.codec.waves.transform import image_axes
-from multilinear.engine.arrays import DOUBLE, Array, DType
+from multilinear.codec.transform import image_axes
+from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile
 
 
 def filled(block: Array, holes: Array, dtype: DType) -> Array:
     """`block` in `dtype` with its holes masked, and filled so smoothly that they cost few bits."""
+    if not holes.any():
+        return block.astype(dtype, copy=False)
     weights = (~holes).astype(DOUBLE)
     values = np.where(holes, 0, block).astype(DOUBLE, copy=False)
     # Within an image first, so that a fixed mask leaves the images as alike as they were.
@@ -51,12 +54,13 @@ def packed(block: Array, places: Array) -> bytes:
     )
 
 
-def unpack_into(block: Array, content: bytes) -> None:
-    """The reverse of `packed`. Bad bytes raise ValueError."""
+def unpack_into(block: Array, content: bytes, shape: Shape, window: Tile) -> None:
+    """The reverse of `packed`, where `block` is a window of `shape`. Bad bytes raise ValueError."""
     if not content:
         return
+    size = prod(shape)
     try:
-        raw = zlib.decompressobj().decompress(content, block.nbytes + block.size // 4 + 3)
+        raw = zlib.decompressobj().decompress(content, size * block.itemsize + size // 4 + 3)
     except zlib.error as error:
         raise ValueError(error) from error
     rest = np.frombuffer(raw, np.uint8)
@@ -68,11 +72,14 @@ def unpack_into(block: Array, content: bytes) -> None:
             raise ValueError("its exact values are cut short")
         return np.unpackbits(mine, count=count).view(bool)
 
-    places = np.logical_xor.accumulate(flags(block.size).reshape(block.shape), axis=0)
+    places = np.logical_xor.accumulate(flags(size).reshape(shape), axis=0)
     changes = flags(int(np.count_nonzero(places)))
     if not (changes[:1].all() and len(rest) == block.itemsize * np.count_nonzero(changes)):
         raise ValueError("its exact values do not fit their places")
     values = rest.reshape(block.itemsize, -1).T.copy().view(block.dtype.newbyteorder("<"))[:, 0]
-    block[places] = (values.view(np.uint8) > 0 if block.dtype == bool else values)[
-        changes.cumsum() - 1
-    ]
+    values = (values.view(np.uint8) > 0 if block.dtype == bool else values)[changes.cumsum() - 1]
+    if block.shape != shape:
+        is_inside = np.zeros(shape, bool)
+        is_inside[window] = True
+        values = values[is_inside[places]]
+    block[places[window]] = values

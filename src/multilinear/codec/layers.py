@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from multilinear.codec import windows
 from multilinear.codec.gaps import observed
-from multilinear.engine.arrays import Array, DType, Shape
+from multilinear.engine.arrays import Array, DType, Shape, Tile
 
 #: No sample's squared error may be more than 6 dB over the target's.
 FLOOR = 10**0.6
@@ -32,8 +33,13 @@ class Layout(ABC):
         """The memory that `decode` takes: what counts against the budget, and the rest."""
 
     @abstractmethod
-    def decode(self, content: bytes, shape: Shape, dtype: DType, base: Array | None) -> Array:
-        """The block, added to any `base`, then rounded and clipped. Bad bytes raise ValueError."""
+    def decode(
+        self, content: bytes, shape: Shape, dtype: DType, base: Array | None, window: Tile
+    ) -> Array:
+        """A window of the block, added to any `base` of its size, then rounded and clipped.
+
+        Bad bytes raise ValueError.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,25 +48,32 @@ class Coded:
     content: bytes
     #: The squared error of what a decoder returns, summed over all but the leading axes.
     errors: Array
-    #: Gives what `layout.decode` would, from a shape, a dtype and a base.
-    restore: Callable[[Shape, DType, Array | None], Array]
+    restored: Array
 
 
 @dataclass(frozen=True)
-class Codec:
-    """Each encoder takes a block, how many of its axes count samples, and then its target.
+class Encoders:
+    """Most take a block, how many of its axes count samples, and then a target.
 
     The block may be a masked array, whose masked entries count for nothing in the errors.
     """
 
-    layout: type[Layout]
     #: A root mean square error, and any base that the layer adds to.
     within_error: Callable[[Array, int, float, Array | None], Coded]
+    #: From a block and an error that is only an aim, the layout, the bytes and what they restore.
+    near_error: Callable[[Array, float], tuple[Layout, bytes, Array]]
     within_bytes: Callable[[Array, int, int], Coded]
     #: Ranks by axis, and the peak of the values.
     at_ranks: Callable[[Array, int, Mapping[int, int], float], Coded]
-    #: The memory that encoding takes per element of up to 2 bytes. Wider ones take twice as much.
-    working_bytes: int
+
+
+@dataclass(frozen=True)
+class Codec:
+    layout: type[Layout]
+    encode: Encoders
+    #: Whole numbers to bytes; and from those and the shape, a window of them.
+    pack_integers: Callable[[Array], bytes]
+    unpack_integers: Callable[[bytes, Shape, Tile], Array]
 
 
 @dataclass(frozen=True)
@@ -84,22 +97,30 @@ Stacked = Iterable[tuple[Array, Coded]]
 
 def refined(codec: Codec, block: Array, leading: int, first: Coded, rmse: float) -> Stacked:
     """`first` and finer layers, until no sample is 6 dB worse than `rmse`."""
-    samples, coded, base = np.arange(first.errors.size), first, None
+    samples, coded = np.arange(first.errors.size), first
     limit = FLOOR * min(rmse, 1e100) ** 2
     yield samples, first
     while len(poor := np.flatnonzero(coded.errors > limit * observed(block, leading))):
-        base = _picked(coded.restore(block.shape, block.dtype, base), poor, leading)
+        base = _picked(coded.restored, poor, leading)
         block, samples = _picked(block, poor, leading), samples[poor]
-        coded = codec.within_error(block, leading, (AIM * limit) ** 0.5, base)
+        coded = codec.encode.within_error(block, leading, (AIM * limit) ** 0.5, base)
         yield samples, coded
 
 
-def encode(
-    block: Array, peaks: Array, code: Callable[[Array, float], Stacked]
-) -> tuple[bytes, list[Layer], Array]:
-    """Have `code` make the layers of the samples of each peak. Also gives their squared errors."""
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A chunk's layers, with each sample's squared error and the block as it is restored."""
+
+    content: bytes
+    layers: list[Layer]
+    errors: Array
+    restored: Array
+
+
+def encode(block: Array, peaks: Array, code: Callable[[Array, float], Stacked]) -> Stack:
+    """Have `code` make the layers of the samples of each peak."""
     streams: list[bytes] = []
-    layers, errors = [], np.zeros(peaks.shape)
+    layers, errors, restored = [], np.zeros(peaks.shape), np.empty(block.shape, block.dtype)
     for peak in np.unique(peaks).tolist():
         group = np.flatnonzero(peaks == peak)
         for chosen, coded in code(_picked(block, group, peaks.ndim), peak):
@@ -107,22 +128,34 @@ def encode(
             layers.append(Layer(samples, coded.layout, len(coded.content)))
             streams.append(coded.content)
             errors.flat[group[chosen]] = coded.errors.ravel()
-    return b"".join(streams), layers, errors
+            if samples is None:
+                restored = coded.restored
+            else:
+                own = coded.restored.reshape(-1, *block.shape[peaks.ndim :])
+                restored[np.unravel_index(samples, peaks.shape)] = own
+    return Stack(b"".join(streams), layers, errors, restored)
 
 
 def decode(
-    content: bytes, layers: Sequence[Layer], shape: Shape, leading: int, dtype: DType
+    content: bytes, layers: Sequence[Layer], shape: Shape, leading: int, dtype: DType, window: Tile
 ) -> Array:
-    block, start = np.zeros(shape, dtype), 0
+    block, start = np.zeros(windows.extents(window), dtype), 0
     for layer in layers:
         stream, start = content[start : start + layer.size], start + layer.size
         if layer.samples is None:
-            block = layer.layout.decode(stream, shape, dtype, None)
-        else:
-            rows, samples = block.reshape(-1, *shape[leading:]), list(layer.samples)
-            own = layer.shape(shape, leading)
-            restored = layer.layout.decode(stream, own, dtype, rows[samples].reshape(own))
-            rows[samples] = restored.reshape(own[leading - 1 :])
+            block = layer.layout.decode(stream, shape, dtype, None, window)
+            continue
+        corner = [cut.start for cut in window[:leading]]
+        places = np.transpose(np.unravel_index(layer.samples, shape[:leading])) - corner
+        seen = np.flatnonzero(((places >= 0) & (places < block.shape[:leading])).all(axis=1))
+        if len(seen):
+            run = slice(int(seen[0]), int(seen[-1]) + 1)
+            own = (*windows.whole((1,) * (leading - 1)), run, *window[leading:])
+            base = np.zeros(windows.extents(own), dtype)
+            rows, index = (*[0] * (leading - 1), seen - run.start), tuple(places[seen].T)
+            base[rows] = block[index]
+            restored = layer.layout.decode(stream, layer.shape(shape, leading), dtype, base, own)
+            block[index] = restored[rows]
     return block
 
 

@@ -16,9 +16,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multilinear.codec import container, layers
-from multilinear.codec.container import Attacher, ChunkEntry, Errors, Index, Part, summary_of
-from multilinear.codec.gaps import IN_CACHE, squared_errors
-from multilinear.codec.holes import filled
+from multilinear.codec.gaps import IN_CACHE
+from multilinear.codec.holes import filled, packed
+from multilinear.codec.index import (
+    LARGEST_CHUNK,
+    Attacher,
+    ChunkEntry,
+    Errors,
+    Index,
+    Part,
+    summary_of,
+)
 from multilinear.codec.parts import Contents, Pending, contents_of
 from multilinear.codec.patch import LARGEST, Patch, around_holes, within_bound
 from multilinear.engine import kernels
@@ -29,7 +37,7 @@ from multilinear.engine.progress import quiet, stage, ticker
 from multilinear.engine.ranks import RankRequest, check_max_error, check_ranks
 from multilinear.engine.sources.opening import array_source
 from multilinear.engine.sources.source import Source
-from multilinear.engine.survey import peak_of, survey
+from multilinear.engine.survey import peak_of, safe_dtype
 from multilinear.engine.threads import own_cores
 from multilinear.errors import MultilinearError
 from multilinear.io.arrays.array_file import open_array
@@ -40,8 +48,11 @@ from multilinear.io.labels import read_labels
 DEFAULT_PSNR = 40.0
 #: A little more than a chunk or a layer takes in the index, and each sample that a layer lists.
 ENTRY_BYTES, LISTED_BYTES = 130, 3
-#: The memory per element that coding with a patch takes.
-PATCHING_BYTES = 120
+#: The memory that coding takes per element of up to 2 bytes, of a wider one, and with a patch.
+NARROW_BYTES, WIDE_BYTES, PATCHING_BYTES = 40, 80, 120
+#: Loading the compiled codec takes 0.4 s, which so many elements repay. Its model takes several
+#: hundred bytes in each chunk, so only chunks of the second size count.
+LARGE_ARCHIVE, LARGE_CHUNK = 2_000_000, 100_000
 #: A large part has at least this many chunks, so that one sample is quick to reach.
 FEWEST_CHUNKS = 40
 
@@ -172,7 +183,7 @@ def compress(
     data, budget = _with_all_its_axes(data), data.budget
     with own_cores(), contents_of(data) as contents, new_file(data.spare(path)) as staged:
         with staged.open("wb") as file:
-            index, size = _write(file, contents, target, budget), file.tell()
+            index, size = _write(file, contents, target, budget, LARGE_ARCHIVE), file.tell()
         summary = summary_of(index, size)
         summary |= {"unreadable": contents.unreadable, "left_out": list(contents.left_out)}
         if ratio is not None and summary["compression_ratio"] < ratio:
@@ -185,11 +196,12 @@ def compress(
 
 
 def archive_bytes(array: Array, target: Target, holes: Array | None) -> bytes:
-    """An archive of an array alone. `holes` marks the elements that must come back exactly."""
+    """One of many archives of arrays. `holes` marks the elements that must come back exactly."""
     source, file = array_source(array), io.BytesIO()
     part = Pending(source.shape, 1, np.dtype(source.dtype.name), None, source.on_host, holes=holes)
     with own_cores(), quiet():
-        _write(file, Contents(Attacher(io.BytesIO()), [part], array.nbytes), target, source.memory)
+        contents = Contents(Attacher(io.BytesIO()), [part], array.nbytes)
+        _write(file, contents, target, source.memory, LARGE_CHUNK)
     return file.getvalue()
 
 
@@ -219,9 +231,7 @@ class _Measures:
     @classmethod
     def of(cls, part: Pending, source: Source, is_bounded: bool) -> "_Measures":
         def measured(block: Array, tile: Tile) -> tuple[Span | None, float, int]:
-            values, has_holes = block, block.dtype.kind == "f" or part.holes is not None
-            if has_holes and (holes := part.holes_in(block, tile)).any():
-                values = block[~holes]
+            values = block if (holes := part.holes_in(block, tile)) is None else block[~holes]
             if not values.size:
                 return None, 0.0, 0
             span, values = Span(float(values.min()), float(values.max())), values.astype(DOUBLE)
@@ -236,7 +246,7 @@ class _Measures:
         spans, energies, counts = zip(*found, strict=True)
         span = reduce(add, filter(None, spans)) if any(counts) else Span(0.0, 0.0)
         if not is_bounded:
-            survey(Source(np.array([[span.low, span.high]])))  # Refuses what would overflow.
+            safe_dtype(DOUBLE, max(-span.low, span.high))
         return cls(peak_of(span, part.dtype), sum(energies), sum(counts))
 
 
@@ -274,14 +284,14 @@ class _Tally:
         return Errors(rmse, psnr, relative, self.worst[1], decibels(self.worst[0]), peak, bound)
 
 
-def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> Index:
-    """Write the header, each part's chunks, the attachments and the index."""
-    writer = _PartWriter(file, contents, target, memory)
+def _write(file: BinaryIO, contents: Contents, target: Target, memory: int, large: int) -> Index:
+    """Write the header, the chunks, the attachments and the index. `large` elements are compiled for."""
+    writer = _PartWriter(file, contents, target, memory, large)
     file.write(container.header())
     parts = list(map(writer.write, contents.parts, writer.ranks, writer.tiles))
     contents.attacher.spool.seek(0)
     shutil.copyfileobj(contents.attacher.spool, file)
-    index = contents.index(parts, writer.tally.errors(target.abs_error))
+    index = contents.index(writer.codec_name, parts, writer.tally.errors(target.abs_error))
     file.write(container.trailer(index))
     return index
 
@@ -289,12 +299,18 @@ def _write(file: BinaryIO, contents: Contents, target: Target, memory: int) -> I
 class _PartWriter:
     """Cuts parts into chunks and codes them, keeping count of the errors and the bytes."""
 
-    def __init__(self, file: BinaryIO, contents: Contents, target: Target, memory: int) -> None:
+    def __init__(
+        self, file: BinaryIO, contents: Contents, target: Target, memory: int, large: int
+    ) -> None:
         self.file, self.target, self.memory, self.tally = file, target, memory, _Tally()
-        self.codec = container.CODECS[container.CODEC]
         self.ranks = [target.ranks_by_axis(part) for part in contents.parts]
         self.tiles = [tiles(part.shape, (), self._chunk_size(part)) for part in contents.parts]
         n_chunks = sum(map(len, self.tiles))
+        pairs = zip(contents.parts, self.tiles, strict=True)
+        bulk = sum(part.size for part, cuts in pairs if part.size >= LARGE_CHUNK * len(cuts))
+        is_large = bulk >= max(large, sum(part.size for part in contents.parts) / 2)
+        self.codec_name = container.LARGE if is_large else container.SMALL
+        self.codec = container.CODECS[self.codec_name]
         #: For a ratio: the bytes allowed per raw byte, and those that earlier chunks left over.
         self.rate, self.unspent = _rate(contents, n_chunks, target.ratio), 0
         with stage("Compressing"):
@@ -310,10 +326,11 @@ class _PartWriter:
             block, held = np.empty(shape_of(tile, part.shape), part.dtype), tile[: part.leading]
             copy_sparingly(source.array[tile], block, self.memory // 16)
             with quiet():
-                content, stack, lost, patch = self._chunk(part, block, tile, peaks[held], code)
-            self.file.write(content)
-            errors[held] += lost
-            entries.append(ChunkEntry.of(tile, part.shape, content, stack, patch))
+                stack, patch = self._chunk(part, block, tile, peaks[held], code)
+            self.file.write(stack.content)
+            errors[held] += stack.errors
+            entries.append(ChunkEntry.of(tile, part.shape, stack, patch))
+            del stack
             self.tick()
         self.tally.add(part, errors, peaks, whole)
         return part.coded_as(tuple(entries))
@@ -325,25 +342,19 @@ class _PartWriter:
         tile: Tile,
         peaks: Array,
         code: Callable[[Array, float], layers.Stacked],
-    ) -> tuple[bytes, list[layers.Layer], Array, Patch | None]:
-        """A chunk's bytes, its layers, each sample's squared error, and any patch."""
+    ) -> tuple[layers.Stack, Patch | None]:
         holes, bound = part.holes_in(block, tile), self.target.abs_error
         if bound is not None:
-            coded, patch, rest = within_bound(self.codec, block, holes, part.leading, float(bound))
-            layer = layers.Layer(None, coded.layout, len(coded.content))
-            return coded.content + rest, [layer], coded.errors, patch
+            return within_bound(self.codec, block, holes, part.leading, float(bound))
         if more := len(np.unique(peaks)) - 1:
             self.unspent -= ENTRY_BYTES * more + LISTED_BYTES * peaks.size
         # With metadata, values must stay within any valid range that it declares.
-        if not holes.any() and part.metadata is None:
-            return (*layers.encode(block, peaks, code), None)
-        values = filled(block, holes, block.dtype)
-        patch, rest = around_holes(block, holes, values)
-        self.unspent -= len(rest) + ENTRY_BYTES
-        content, stack, _ = layers.encode(values, peaks, code)
-        predicted = layers.decode(content, stack, block.shape, part.leading, block.dtype)
-        lost = squared_errors(values, patch.applied(b"", predicted, block.dtype), part.leading)
-        return content + rest, stack, lost, patch
+        if holes is None and part.metadata is None:
+            return layers.encode(block, peaks, code), None
+        values = block if holes is None else filled(block, holes, block.dtype)
+        exact = b"" if holes is None else packed(block, holes)
+        self.unspent -= len(exact) + ENTRY_BYTES
+        return around_holes(values, layers.encode(values, peaks, code), exact)
 
     def _layers(
         self,
@@ -356,25 +367,25 @@ class _PartWriter:
         """The first layer of samples that share a peak, and any finer ones."""
         if self.target.ratio is not None:
             self.unspent += int(self.rate * block.nbytes)
-            first = self.codec.within_bytes(block, part.leading, self.unspent)
+            first = self.codec.encode.within_bytes(block, part.leading, self.unspent)
             self.unspent -= len(first.content)
         elif ranks is not None:
-            first = self.codec.at_ranks(block, part.leading, ranks, peak)
+            first = self.codec.encode.at_ranks(block, part.leading, ranks, peak)
         else:
             rmse = self.target.allowed_rmse(block, peak, whole)
-            first = self.codec.within_error(block, part.leading, rmse, None)
+            first = self.codec.encode.within_error(block, part.leading, rmse, None)
             # The rows of a matrix are not images, and have no guarantee of their own.
             if len(part.shape) > 2:
                 return layers.refined(self.codec, block, part.leading, first, rmse)
         return [(np.arange(first.errors.size), first)]
 
     def _chunk_size(self, part: Pending) -> int:
-        per_element = self.codec.working_bytes * (2 if part.dtype.itemsize > 2 else 1)
+        per_element = WIDE_BYTES if part.dtype.itemsize > 2 else NARROW_BYTES
         if self.target.abs_error is not None or part.holes is not None:
             per_element = PATCHING_BYTES
-        size = min(container.LARGEST_CHUNK, self.memory // per_element)
-        if part.size > 4 * container.LARGEST_CHUNK:
-            size = min(size, max(part.size // FEWEST_CHUNKS, container.LARGEST_CHUNK // 6))
+        size = min(LARGEST_CHUNK, self.memory // per_element)
+        if part.size > 4 * LARGEST_CHUNK:
+            size = min(size, max(part.size // FEWEST_CHUNKS, LARGEST_CHUNK // 6))
         # Whole samples where they fit, since a cut rounds its count of them up.
         sample = prod(part.shape[1:])
         return size // sample * sample or size
@@ -384,7 +395,8 @@ def _rate(contents: Contents, n_chunks: int, ratio: float | None) -> float:
     """The bytes per raw byte that `ratio` leaves for chunks, once all the rest is paid for."""
     if ratio is None:
         return 0.0
-    index = contents.index([part.coded_as(()) for part in contents.parts], Errors(0, 0, 0, "", 0))
+    parts = [part.coded_as(()) for part in contents.parts]
+    index = contents.index(container.LARGE, parts, Errors(0, 0, 0, "", 0))
     rest = len(container.header() + container.trailer(index)) + 250 + ENTRY_BYTES * n_chunks
     rest += sum(attachment.size for attachment in index.attachments)
     return 1 / ratio - rest / sum(part.size * part.dtype.itemsize for part in contents.parts)

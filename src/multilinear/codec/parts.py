@@ -11,7 +11,7 @@ from math import floor, log2, prod
 import msgspec
 import numpy as np
 
-from multilinear.codec.container import CODEC, Attacher, ChunkEntry, Errors, Index, Part
+from multilinear.codec.index import Attacher, ChunkEntry, Errors, Index, Part
 from multilinear.codec.metadata import NetCDF, metadata_of
 from multilinear.codec.native_files import is_array_output
 from multilinear.codec.originals import Originals, fingerprint
@@ -63,9 +63,12 @@ class Pending:
         attached = self.alphas, self.profiles, self.mask, self.metadata
         return Part(self.shape, self.leading, self.dtype.name, self.names, chunks, *attached)
 
-    def holes_in(self, block: Array, tile: Tile) -> Array:
-        holes = ~np.isfinite(block)
-        return holes if self.holes is None else holes | self.holes[tile]
+    def holes_in(self, block: Array, tile: Tile) -> Array | None:
+        """None where there are none."""
+        holes = None if self.holes is None else self.holes[tile]
+        if block.dtype.kind == "f":
+            holes = ~np.isfinite(block) if holes is None else ~np.isfinite(block) | holes
+        return holes if holes is not None and holes.any() else None
 
 
 @dataclass
@@ -80,9 +83,9 @@ class Contents:
     left_out: list[str] = field(default_factory=list)
     dropped: set[str] = field(default_factory=set)
 
-    def index(self, parts: list[Part], errors: Errors) -> Index:
+    def index(self, codec: str, parts: list[Part], errors: Errors) -> Index:
         return Index(
-            CODEC,
+            codec,
             tuple(parts),
             self.source_bytes,
             errors,

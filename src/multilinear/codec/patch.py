@@ -4,17 +4,16 @@ The layers only predict. Each element that they miss by more than the bound is m
 number of steps of about twice the bound, and any that this cannot mend is kept as it is.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import floor, prod
 
 import numpy as np
 
 from multilinear.codec import holes as exact
-from multilinear.codec.gaps import gaps, observed, rounded, squared_errors
-from multilinear.codec.layers import Codec, Coded
-from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE, Decoder, Encoder, codable
-from multilinear.engine.arrays import DOUBLE, Array, DType, spread
+from multilinear.codec.gaps import IN_CACHE, gaps, observed, rounded, squared_errors, whole_bound
+from multilinear.codec.layers import Codec, Layer, Stack
+from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE
+from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile, spread
+from multilinear.engine.sources.source import Source
 
 #: Larger magnitudes would overflow when squared, and are kept exactly.
 LARGEST = 1e90
@@ -41,100 +40,114 @@ class Patch:
         in_range = -LARGEST <= self.low <= self.high <= LARGEST
         return in_range and 0 <= (self.step or 0) <= 4 * LARGEST and min(self.sizes) >= 0
 
-    def applied(self, content: bytes, predicted: Array, dtype: DType) -> Array:
-        """The block as it is given back. Bad bytes raise ValueError."""
-        steps, block = np.zeros(predicted.size, np.int8), np.empty(predicted.shape, dtype)
+    def applied(
+        self,
+        codec: Codec,
+        content: bytes,
+        predicted: Array,
+        shape: Shape,
+        dtype: DType,
+        window: Tile,
+    ) -> Array:
+        """A window of the block as it is given back. Bad bytes raise ValueError."""
+        steps = np.broadcast_to(0.0, predicted.shape)
         if self.sizes[0]:
-            steps = Decoder(content[: self.sizes[0]]).read(codable(block.shape)).ravel()
-        for piece in _pieces(block.size):
-            block.ravel()[piece] = self.moved(predicted.ravel()[piece], steps[piece], dtype)
-        exact.unpack_into(block, content[self.sizes[0] :])
+            steps = codec.unpack_integers(content[: self.sizes[0]], shape, window)
+        block = np.empty(predicted.shape, dtype)
+        Source(predicted).map(lambda b, tile: self.moved(b, steps[tile], dtype), IN_CACHE, block)
+        exact.unpack_into(block, content[self.sizes[0] :], shape, window)
         return block
 
-    def moved(self, predicted: Array, steps: Array, dtype: DType) -> Array:
-        values = predicted + steps * DOUBLE.type(self.step or 0)
-        return rounded(values.clip(self.low, self.high, out=values), dtype).astype(dtype)
+    def moved(self, predicted: Array, steps: Array | float, dtype: DType) -> Array:
+        values = np.add(predicted, steps * DOUBLE.type(self.step or 0), dtype=DOUBLE)
+        return rounded(values.clip(self.low, self.high, out=values), dtype).astype(
+            dtype, copy=False
+        )
 
 
-def around_holes(block: Array, holes: Array, filled: Array) -> tuple[Patch, bytes]:
-    """For layers that were coded from `filled`."""
-    content = exact.packed(block, holes)
-    return Patch(*_range_of(filled), None, (0, len(content))), content
+def around_holes(filled: Array, stack: Stack, content: bytes) -> tuple[Stack, Patch]:
+    """For a `stack` that was coded from `filled`, and the `content` of its packed holes."""
+    patch, dtype = Patch(*_range_of(filled), None, (0, len(content))), filled.dtype
+    restored = np.empty(filled.shape, dtype)
+    Source(stack.restored).map(lambda b, _: patch.moved(b, 0.0, dtype), IN_CACHE, restored)
+    errors = squared_errors(filled, restored, stack.errors.ndim)
+    return Stack(stack.content + content, stack.layers, errors, restored), patch
 
 
 def within_bound(
-    codec: Codec, block: Array, holes: Array, leading: int, bound: float
-) -> tuple[Coded, Patch, bytes]:
+    codec: Codec, block: Array, holes: Array | None, leading: int, bound: float
+) -> tuple[Stack, Patch]:
     """One layer, and a patch with which no element of `block` is further off than `bound`."""
-    bound = min(bound, LARGEST)
+    bound = whole_bound(min(bound, LARGEST), block.dtype)
     # Rounding to whole numbers takes up half a unit for nothing.
-    reach = bound if block.dtype.kind == "f" else floor(bound) + 0.5
-    apart = holes | _out_of_reach(block, holes, reach)
-    values, best = exact.filled(block, apart, DOUBLE), []
+    reach = bound + 0.5 * (block.dtype.kind != "f")
+    apart = _out_of_reach(block, holes, reach)
+    values, found = exact.filled(block, apart, DOUBLE), []
+    original = (
+        np.ma.MaskedArray(np.where(apart, block.dtype.type(0), block), apart)
+        if apart.any()
+        else block
+    )
     for aim in (FINE_AIM, COARSE_AIM):
-        layer = codec.within_error(values, leading, aim * reach if observed(values) else 1.0, None)
-        predicted = layer.restore(block.shape, DOUBLE, None)
-        patch, content, restored = _patched(block, values, predicted, bound, reach)
-        errors = squared_errors(
-            np.ma.MaskedArray(np.where(apart, 0, block).astype(block.dtype), apart),
-            restored,
-            leading,
+        rmse = aim * reach if observed(values) else 1.0
+        layout, content, predicted = codec.encode.near_error(values, rmse)
+        patch, rest, restored = _patched(codec, block, values, predicted, bound, reach)
+        errors, layer = (
+            squared_errors(original, restored, leading),
+            Layer(None, layout, len(content)),
         )
-        best.append((Coded(layer.layout, layer.content, errors, layer.restore), patch, content))
-        if 8 * len(layer.content) < DENSE * block.size:
+        found.append((Stack(content + rest, [layer], errors, restored), patch))
+        if 8 * len(content) < DENSE * block.size:
             break
-    return min(best, key=lambda coded: len(coded[0].content) + len(coded[2]))
+    return min(found, key=lambda coded: len(coded[0].content))
 
 
-def _out_of_reach(block: Array, holes: Array, reach: float) -> Array:
-    """The values that are too large to predict, and rare spikes, which would spread everywhere."""
+def _out_of_reach(block: Array, holes: Array | None, reach: float) -> Array:
+    """The holes, values too large to predict, and rare spikes, which would spread everywhere."""
     if reach < 1 / LARGEST:
         return np.ones(block.shape, bool)
     most = DOUBLE.type(min(LARGEST, MOST_BOUNDS * reach))
     low, high, drawn = -most, most, spread(block.size, 100_000)
-    sample = block.ravel()[drawn][~holes.ravel()[drawn]].astype(DOUBLE)
+    sample = block.ravel()[drawn if holes is None else drawn[~holes.ravel()[drawn]]].astype(DOUBLE)
     if len(sample := sample[np.abs(sample) <= most]) > 2000:
         least, greatest = np.quantile(sample, [0.001, 0.999])
         margin = 8 * (greatest - least + reach)
         low, high = max(low, least - margin), min(high, greatest + margin)
-    return np.asarray(~((low <= block) & (block <= high)))
+    beyond: Array = ~((low <= block) & (block <= high))
+    return beyond if holes is None else beyond | holes
 
 
 def _patched(
-    block: Array, values: Array, predicted: Array, bound: float, reach: float
+    codec: Codec, block: Array, values: Array, predicted: Array, bound: float, reach: float
 ) -> tuple[Patch, bytes, Array]:
     """`values` is `block` in float64, masked where it is kept apart. Also gives the result."""
-    low, high = _range_of(values)
-    drift = DRIFT * (high - low) + 1e-15 * max(-low, high)
-    if block.dtype.kind == "f":
-        slack = drift + float(np.finfo(block.dtype).eps) * max(-low, high) / 2
-        reach = max(reach - slack, reach / 2)
-    patch = Patch(low, high, 2 * reach, (0, 0))
-    apart, restored = np.ma.getmaskarray(values).flatten(), np.empty(block.size, block.dtype)
-    steps = np.zeros(prod(codable(block.shape)), np.int64)
-    for piece in _pieces(block.size):
-        guess, wanted = predicted.ravel()[piece], np.asarray(values).ravel()[piece]
-        found = np.rint((wanted - guess) / (2 * reach or 1))
-        steps[piece] = np.where(apart[piece] | (np.abs(found) >= LARGEST_MAGNITUDE), 0, found)
-        original = np.where(apart[piece], 0, block.ravel()[piece]).astype(block.dtype)
+    (low, high), dtype = _range_of(values), block.dtype
+    slack = drift = DRIFT * (high - low) + 1e-15 * max(-low, high)
+    if dtype.kind == "f":
+        slack += float(np.finfo(dtype).eps) * max(-low, high, float(np.finfo(dtype).tiny)) / 2
+    half = max(reach - slack, reach / 2) if dtype.kind == "f" else reach
+    patch, apart = Patch(low, high, 2 * half, (0, 0)), np.ma.getmaskarray(values).copy()
+    steps, restored = np.empty(block.shape), np.empty(block.shape, dtype)
+
+    def mend(wanted: Array, tile: Tile) -> None:
+        guess, original, own, kept = predicted[tile], block[tile], steps[tile], apart[tile]
+        missed = wanted - guess
+        np.rint(missed / (2 * half or 1), out=own)
+        own[kept | (np.abs(own) >= LARGEST_MAGNITUDE)] = 0
+        restored[tile] = patch.moved(guess, own, dtype)
         # The bound must hold wherever within the drift another machine's prediction falls.
-        for shift in (-drift, drift, 0):
-            restored[piece] = patch.moved(guess + shift, steps[piece], block.dtype)
-            apart[piece] |= gaps(original, restored[piece]) > (
-                bound if block.dtype.kind == "f" else floor(bound)
-            )
-        np.copyto(restored[piece], original, where=apart[piece])
-    encoder = Encoder()
-    if steps.any():
-        encoder.write(steps.reshape(codable(block.shape)))
-    streams = encoder.to_bytes(), exact.packed(block, apart.reshape(block.shape))
-    sizes = len(streams[0]), len(streams[1])
-    return replace(patch, sizes=sizes), b"".join(streams), restored.reshape(block.shape)
+        close = (np.abs(missed - own * (2 * half)) >= reach - 2 * slack) & ~kept
+        if close.any():
+            moves = (patch.moved(guess[close] + x, own[close], dtype) for x in (-drift, 0, drift))
+            kept[close] = np.any([gaps(original[close], moved) > bound for moved in moves], axis=0)
+        if kept.any():
+            np.copyto(restored[tile], original, where=kept)
+            restored[tile][np.ma.getmaskarray(values[tile])] = 0
+
+    Source(np.asarray(values)).scan(mend, IN_CACHE)
+    streams = codec.pack_integers(steps) if steps.any() else b"", exact.packed(block, apart)
+    return replace(patch, sizes=(len(streams[0]), len(streams[1]))), b"".join(streams), restored
 
 
 def _range_of(values: Array) -> tuple[float, float]:
     return (float(values.min()), float(values.max())) if observed(values) else (0.0, 0.0)
-
-
-def _pieces(size: int) -> Iterator[slice]:
-    return (slice(start, min(start + (1 << 17), size)) for start in range(0, size, 1 << 17))

@@ -1,10 +1,7 @@
 """Read an archive back, whole or in part."""
 
-import re
-import unicodedata
-from dataclasses import dataclass
 from functools import partial
-from itertools import islice, product
+from itertools import islice
 from math import prod
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -12,11 +9,14 @@ from typing import Any, Literal, overload
 import msgspec
 import numpy as np
 
-from multilinear.codec.container import Archive, ChunkEntry, Part, open_archive
+from multilinear.codec import windows
+from multilinear.codec.container import Archive, open_archive
+from multilinear.codec.index import ChunkEntry, Part
 from multilinear.codec.metadata import Metadata
 from multilinear.codec.native_files import Writer, is_array_output, writer_for
 from multilinear.codec.originals import spare_originals
-from multilinear.engine.arrays import Array, Shape
+from multilinear.codec.selection import Only, Selection, select
+from multilinear.engine.arrays import Array, Shape, Tile
 from multilinear.engine.memory import (
     allocate,
     parse_memory,
@@ -33,34 +33,7 @@ from multilinear.io.exports import new_npy
 from multilinear.io.images.form import DEPTHS, Form, form_of
 from multilinear.io.pictures import output_names, write_image
 
-Only = str | int | slice | None
 _LESS = "or pick some of the samples with `only`."
-
-
-@dataclass(frozen=True)
-class _Selection:
-    """A run of a part's samples."""
-
-    part: Part
-    start: int
-    stop: int
-    #: Whether one sample was asked for, rather than a run of one.
-    single: bool = False
-
-    @property
-    def shape(self) -> Shape:
-        return (self.stop - self.start, *self.part.sample_shape)
-
-    @property
-    def array_shape(self) -> Shape:
-        """With a last channel of alpha, if any image of the part has transparency."""
-        return (*self.shape[:3], prod(self.shape[3:]) + 1) if self.part.alphas else self.shape
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.array_shape) * np.dtype(self.part.dtype).itemsize
-
-
 Restored = Array | dict[str, Array]
 
 
@@ -87,8 +60,8 @@ def decompress(
 
     Images of several sizes or depths come back as a dict, by name. Transparency is a last channel,
     and a masked array comes back masked.
-    `only` picks an image by its name, or an index or slice along axis 0, and decodes only the
-    chunks that hold it. With `return_labels`, the result is a pair: that, and its labels or None.
+    `only` picks an image by its name, or indices and runs along any axes, such as `np.s_[:, 5]`,
+    and decodes little else. With `return_labels`, the result is a pair: that, and its labels or None.
 
     With `out`, it is written there with any labels and metadata, and the result says what was
     written. That is a folder for images, or a `.npy`, `.npz`, `.nc`, `.nii`, `.nii.gz` or `.tif`
@@ -109,7 +82,7 @@ def decompress(
                 "output": str(out),
                 "labels_file": labels_file,
             }
-        selections = _select(archive, only)
+        selections = select(archive, only)
         require_memory(
             sum(selection.nbytes for selection in selections),
             f"Decompressing {path}",
@@ -123,7 +96,7 @@ def decompress(
         if (mask := _mask(archive, selections[0])) is not None:
             fill = arrays[0][mask][0] if mask.any() else None
             arrays[0] = np.ma.MaskedArray(arrays[0], mask, fill_value=fill)
-    restored: Restored = np.asanyarray(arrays[0][0]) if selections[0].single else arrays[0]
+    restored: Restored = arrays[0].reshape(selections[0].result_shape)
     if len(arrays) > 1:
         restored = {
             name: image
@@ -134,7 +107,7 @@ def decompress(
 
 
 def whole_array(archive: Archive) -> Array:
-    (selection,) = _select(archive, None)
+    (selection,) = select(archive, None)
     with own_cores(), quiet():
         out = np.empty(selection.shape, selection.part.dtype)
         return _decoded(archive, selection, out, parse_memory(None))
@@ -151,14 +124,14 @@ def labels_path(output: Path) -> Path:
 
 def _to_array(archive: Archive, output: Path, only: Only, memory: int) -> int:
     """Returns the number of samples written."""
-    selection, *others = _select(archive, only)
+    selection, *others = select(archive, only)
     if others:
         raise MultilinearError(
             f"{archive.path} holds images of several sizes or depths, which one array cannot. "
             "Write a folder instead."
         )
     _require_room(archive, [selection], output)
-    shape, dtype = selection.array_shape[selection.single :], np.dtype(selection.part.dtype)
+    shape, dtype = selection.result_shape, np.dtype(selection.part.dtype)
     labels, originals = _labels(archive, selection), archive.index.originals
     mask, write, kind = _mask(archive, selection), writer_for(output), output.suffix.lower()
     if mask is not None and kind != ".npz":
@@ -205,10 +178,10 @@ def _save_labels(labels: Array | None, output: Path) -> None:
             np.save(file, labels)
 
 
-def _metadata(archive: Archive, selection: _Selection) -> Metadata | None:
+def _metadata(archive: Archive, selection: Selection) -> Metadata | None:
     if (document := archive.attached(selection.part.metadata)) is None:
         return None
-    if selection.single or selection.shape[0] < selection.part.n_samples:
+    if selection.result_shape != selection.part.flat_shape:
         raise MultilinearError("The metadata is of the whole array. Write a part to a .npy file.")
     try:
         metadata: Metadata = msgspec.msgpack.decode(document.tobytes(), type=Metadata)
@@ -217,17 +190,20 @@ def _metadata(archive: Archive, selection: _Selection) -> Metadata | None:
     return metadata
 
 
-def _mask(archive: Archive, selection: _Selection) -> Array | None:
+def _mask(archive: Archive, selection: Selection) -> Array | None:
     if (bits := archive.attached(selection.part.mask)) is None:
         return None
-    start, size = selection.start * prod(selection.part.sample_shape), prod(selection.shape)
+    shape = (selection.shape[0], *selection.part.sample_shape)
+    start, size = selection.start * prod(shape[1:]), prod(shape)
     flags = np.unpackbits(bits[start // 8 : -(-(start + size) // 8)])[start % 8 :][:size]
-    return flags.view(bool).reshape(selection.shape)
+    return flags.view(bool).reshape(shape)[(slice(None), *selection.window)].copy()
 
 
 def _to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
     """Returns the number of images written."""
-    selections, outputs = _select(archive, only), _output_names(archive)
+    selections, outputs = select(archive, only), _output_names(archive)
+    if selections[0].is_partial:
+        raise MultilinearError("A slice through the images goes to an array file, such as .npy.")
     _require_room(archive, selections, output)
     with new_folder(output) as folder:
 
@@ -258,15 +234,19 @@ def _to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
     return len(names)
 
 
-def _labels(archive: Archive, selection: _Selection) -> Array | None:
+def _labels(archive: Archive, selection: Selection) -> Array | None:
     labels = archive.attached(archive.index.labels)
-    # Those that run along another axis of an array belong to every slice of it.
-    if labels is not None and len(labels) == selection.part.n_samples:
-        labels = labels[selection.start : selection.stop]
+    shape, cuts = (
+        selection.part.flat_shape,
+        (slice(selection.start, selection.stop), *selection.window),
+    )
+    # In an array that is kept as it was stored, they may run along another axis than the first.
+    if labels is not None and len(labels) in shape:
+        labels = labels[cuts[shape.index(len(labels))]]
     return None if labels is None else labels.copy()
 
 
-def _with_alpha(archive: Archive, selection: _Selection, out: Array, memory: int) -> Array:
+def _with_alpha(archive: Archive, selection: Selection, out: Array, memory: int) -> Array:
     """Fill `out`, which has the selection's `array_shape`."""
     if not (alphas := selection.part.alphas):
         return _decoded(archive, selection, out, memory)
@@ -279,7 +259,7 @@ def _with_alpha(archive: Archive, selection: _Selection, out: Array, memory: int
     return out
 
 
-def _require_room(archive: Archive, selections: list[_Selection], output: Path) -> None:
+def _require_room(archive: Archive, selections: list[Selection], output: Path) -> None:
     destination = output.expanduser().resolve()
     require_disk(
         next(folder for folder in (destination, *destination.parents) if folder.is_dir()),
@@ -312,48 +292,14 @@ def _output_names(archive: Archive) -> dict[int, list[str]]:
     return {id(part): list(islice(outputs, part.n_samples)) for part in archive.index.parts}
 
 
-def _select(archive: Archive, only: Only) -> list[_Selection]:
-    parts = archive.index.parts
-    if only is None:
-        return [_Selection(part, 0, part.n_samples) for part in parts]
-    if isinstance(only, str):
-        for name, part in product((only, unicodedata.normalize("NFC", only)), parts):
-            if name in (names := part.names or ()):
-                return [_Selection(part, names.index(name), names.index(name) + 1, single=True)]
-        span = re.fullmatch(r"(-?\d+)?:(-?\d+)?|(-?\d+)", only)
-        if span is None:
-            example = repr(parts[0].names[0]) if parts[0].names else "3, or 3:7"
-            raise MultilinearError(
-                f"{archive.path} holds no {only!r}. Ask for one such as {example}."
-            )
-        only = (
-            int(span[3]) if span[3] else slice(*(text and int(text) for text in span.groups()[:2]))
-        )
-    count = parts[0].n_samples
-    if len(parts) > 1:
-        raise MultilinearError(
-            f"{archive.path} holds images of several sizes; pick one by its name."
-        )
-    if isinstance(only, slice) and (run := range(count)[only]) and run.step == 1:
-        return [_Selection(parts[0], run.start, run.stop)]
-    if isinstance(only, int | np.integer) and -count <= only < count:
-        return [_Selection(parts[0], only % count, only % count + 1, single=True)]
-    raise MultilinearError(
-        f"Cannot pick {only} from {count} samples: give an index or a plain run."
-    )
-
-
-def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -> Array:
+def _decoded(archive: Archive, selection: Selection, out: Array, memory: int) -> Array:
     """Fill `out` from the chunks that overlap the selection."""
-    part, wanted = selection.part, []
-    for entry in part.chunks:
-        held = part.samples_in(entry)
-        first, stop = held.start, held.stop
-        if first < selection.stop and stop > selection.start:
-            wanted.append((entry, first, max(first, selection.start), min(stop, selection.stop)))
+    part, run = selection.part, slice(selection.start, selection.stop)
+    asked = (run, *selection.window)
+    wanted = [entry for entry in part.chunks if windows.meet(part.flat_tile(entry), asked)]
     sizes = [
         layer.layout.decoding_bytes(layer.shape(entry.shape, part.leading))
-        for entry, *_ in wanted
+        for entry in wanted
         for layer in entry.layers
     ]
     needed, beyond_budget = map(max, zip(*sizes, strict=True))
@@ -367,15 +313,29 @@ def _decoded(archive: Archive, selection: _Selection, out: Array, memory: int) -
         "Decompress it on a larger machine.",
     )
 
-    def fill(chunk: tuple[ChunkEntry, int, int, int]) -> None:
-        entry, first, start, stop = chunk
+    def fill(entry: ChunkEntry) -> None:
+        held = part.flat_tile(entry)
+        rows, *inner = windows.within(asked, held)
+        box, skipped = _around(rows, entry.shape[: part.leading])
         with quiet():
-            block = archive.decode(part, entry)
-        samples = block.reshape(-1, *block.shape[part.leading :])[start - first : stop - first]
-        rows = slice(start - selection.start, stop - selection.start)
-        out[(rows, *entry.tile[part.leading :])] = samples
+            block = archive.decode(part, entry, (*box, *inner))
+        samples = block.reshape(-1, *block.shape[part.leading :])
+        out[windows.within(held, asked)] = samples[skipped : skipped + rows.stop - rows.start]
         release_pages(out)
 
     with stage("Decompressing"):
         run_all(fill, wanted, max_workers=memory // needed)
     return out
+
+
+def _around(run: slice, leading: Shape) -> tuple[Tile, int]:
+    """The least box of the leading axes that holds a run of samples, and those before the run."""
+    if len(leading) == 1:
+        return (run,), 0
+    (first, view), (last, last_view) = (
+        divmod(run.start, leading[1]),
+        divmod(run.stop - 1, leading[1]),
+    )
+    if first == last:
+        return (slice(first, first + 1), slice(view, last_view + 1)), 0
+    return (slice(first, last + 1), slice(0, leading[1])), view

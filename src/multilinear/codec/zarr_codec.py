@@ -8,15 +8,14 @@ import asyncio
 import io
 import struct
 from dataclasses import dataclass
-from math import floor
 from typing import Any, Self
 
 import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 
-from multilinear.codec import holes
+from multilinear.codec import holes, windows
 from multilinear.codec.container import Archive
-from multilinear.codec.gaps import gaps, rounded
+from multilinear.codec.gaps import gaps, rounded, whole_bound
 from multilinear.codec.packing import Target, archive_bytes
 from multilinear.codec.patch import LARGEST, MOST_BOUNDS
 from multilinear.codec.unpacking import whole_array
@@ -44,9 +43,9 @@ class MultilinearCodec(ArrayBytesCodec):
         return {"name": "multilinear", "configuration": {"abs_error": float(self.abs_error)}}
 
     def _step(self, dtype: DType) -> float:
-        bound = min(self.abs_error, LARGEST)
+        bound = whole_bound(min(self.abs_error, LARGEST), dtype)
         # A little is left for rounding to the dtype.
-        return 1.99 * bound if dtype.kind == "f" else 2.0 * floor(bound) + 1
+        return 1.99 * bound if dtype.kind == "f" else 2.0 * bound + 1
 
     def _on_grid(self, indices: Array, dtype: DType) -> Array:
         return rounded(indices * DOUBLE.type(self._step(dtype)), dtype).astype(dtype)
@@ -60,7 +59,7 @@ class MultilinearCodec(ArrayBytesCodec):
 
         with np.errstate(all="ignore"):
             snapped = self._on_grid(indices := indices_of(values), dtype)
-            bound = self.abs_error if dtype.kind == "f" else floor(self.abs_error)
+            bound = whole_bound(self.abs_error, dtype)
             is_kept = ~(gaps(values, snapped) <= bound) | (indices_of(snapped) != indices)
         # What pads a chunk at the array's edge, or was never written, is not predicted.
         is_kept |= (values == fill_value) & (values != 0)
@@ -74,7 +73,7 @@ class MultilinearCodec(ArrayBytesCodec):
         if [part.shape for part in archive.index.parts] != [shape]:
             raise FileFormatError("A Zarr chunk does not have the shape that its array declares.")
         values = self._on_grid(whole_array(archive), dtype)
-        holes.unpack_into(values, content[end:])
+        holes.unpack_into(values, content[end:], shape, windows.whole(shape))
         return values
 
     async def _encode_single(self, chunk_data: Any, chunk_spec: Any) -> Any:

@@ -94,7 +94,7 @@ def survey(source: Source, *, center: bool = False, max_error: float | None = No
         with stage("Checking values"):
             found, mean = _scan(source, extremes=not is_pixels, center=center)
         if not is_pixels:
-            span, dtype = found, _safe_dtype(dtype, max(-found.low, found.high))
+            span, dtype = found, safe_dtype(dtype, max(-found.low, found.high))
     return Survey(Data(source, dtype, mean), span)
 
 
@@ -131,7 +131,8 @@ def require_finite(block: Array, tile: Tile) -> None:
     )
 
 
-def _safe_dtype(dtype: DType, largest: float) -> DType:
+def safe_dtype(dtype: DType, largest: float) -> DType:
+    """`dtype` or float64, whichever can square the `largest` magnitude. If neither, refuse."""
     for candidate in (dtype, DOUBLE):
         smallest_safe, largest_safe = SAFE_MAGNITUDES[candidate]
         if not largest or smallest_safe <= largest <= largest_safe:

@@ -1,236 +1,42 @@
-"""Find the coarsest quantisation of a block that meets its target, as measured by decoding it."""
+"""Transform a block for the waves, and quantise it at any step."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from math import inf, log, prod, sqrt
 from typing import Any
 
 import numpy as np
 
-from multilinear.codec.gaps import observed, squared_errors
-from multilinear.codec.layers import Codec, Coded
-from multilinear.codec.waves import transform
+from multilinear.codec import search, transform
+from multilinear.codec.layers import Codec
+from multilinear.codec.transform import Basis, Tiling, Transformed
 from multilinear.codec.waves.chunk import Chunk, WavesLayout, wave_axes
-from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE
+from multilinear.codec.waves.entropy import pack_integers, unpack_integers
 from multilinear.codec.waves.quantiser import Quantiser
-from multilinear.codec.waves.transform import Basis, Tiling, best_tiling, estimated_bits
-from multilinear.decompose.hosvd import sequential, thin_ranks
-from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, Array
-from multilinear.engine.data import Data
-from multilinear.engine.sources.source import Source
-from multilinear.engine.spectrum import Keep
-from multilinear.errors import MultilinearError
-
-#: The step that a root mean square error roughly calls for, as a multiple of it.
-STEP_PER_ERROR = 3.5
-#: A search ends this close under its target. MARGIN allows for another machine's rounding.
-CLOSE_ENOUGH, MARGIN = 0.01, 2e-4
-#: With ranks, quantisation may add this share to the squared error that they cause.
-ADDED_TO_RANKS = 0.05
-#: No move of a search scales the step by more than this.
-STRIDE = 50.0
-#: A core of large tiles is coded in blocks if it has more entries than the first number, and under
-#: the second share of them is not zero. In small tiles the lengths cost more than they save.
-LEAST_IN_BLOCKS, SPARSE = 500_000, 0.15
-#: So they do in images of fewer pixels than this, which have few empty regions.
-FEWEST_PIXELS = 128 * 128
-
-#: By axis.
-Ranks = Mapping[int, int]
+from multilinear.engine.arrays import Array
 
 
-class _Prepared:
-    """A block, transformed for about one error, that can be quantised at any step."""
+class _Prepared(search.Prepared):
+    def _decompose(self, centred: Array) -> tuple[Tiling, Transformed]:
+        tiling = transform.best_tiling(centred, self.step, transform.transform)
+        return tiling, transform.transform(tiling.cut(centred), tiling, self.step, centred.dtype)
 
-    def __init__(self, block: Array, rmse: float, base: Array | None, ranks: Ranks | None) -> None:
-        self._block, self._base, block = block, base, np.asarray(block)
-        if base is not None:
-            block = np.subtract(block, base, dtype=DOUBLE)
-        low, high = float(block.min()), float(block.max())
-        # An offset would add one to the rank.
-        self._offset = low / 2 + high / 2 if ranks is None else 0.0
-        largest, reach = max(high, -low), max(high - self._offset, self._offset - low)
-        # Float32 must be far finer than the error. In a small block, even one value that another
-        # machine rounds the other way would show.
-        single = max(1e-4 * largest, 1e-9) < rmse and largest < 1e12 and block.size > 100_000
-        dtype = kernels.working_dtype(block.dtype) if single else DOUBLE
-        finest = 8 * reach / LARGEST_MAGNITUDE
-        self.step = max(STEP_PER_ERROR * min(rmse, 2 * largest), finest) or 1.0
-        centred = np.subtract(block, self._offset, dtype=dtype, order="C", casting="unsafe")
-        self._tiling = tiling = Tiling() if ranks is not None else best_tiling(centred, self.step)
-        if ranks is None:
-            core, self._bases = transform.transform(tiling.cut(centred), tiling, self.step, dtype)
-        else:
-            core, self._bases = transform.transform_to_ranks(centred, ranks, self.step)
-        self._modes = tuple(sorted(self._bases))
-        self._mean_step, self._mean = self._take_mean(core)
-        self.quantiser = Quantiser(core, wave_axes(core.shape, self._modes))
-        self._double = dtype == DOUBLE
+    def _hold(self, core: Array) -> float:
+        self._quantiser = Quantiser(core, wave_axes(core.shape, self.modes))
+        return self._quantiser.peak
 
-    def _take_mean(self, core: Array) -> tuple[float | None, Array | None]:
-        """Subtract the mean over axis 0, in place, if that saves more than it costs."""
-        if 0 in self._modes or len(core) < 4:
-            return None, None
-        step = self.step / sqrt(len(core)) * 2
-        mean = np.rint(core.mean(axis=0, keepdims=True) / step)
-        few = core[:: max(1, min(len(core) // 4, core.size // transform.JUDGED_ELEMENTS))]
-        saving = estimated_bits(few, self.step) - estimated_bits(few - mean * step, self.step)
-        cost = 1.5 * estimated_bits(mean, 1.0) + 400
-        if saving * len(core) / len(few) <= cost or np.abs(mean).max() > LARGEST_MAGNITUDE:
-            return None, None
-        core -= mean * step
-        return float(step), mean.astype(np.int64)
+    def squared_error(self, step: float) -> float:
+        return self._quantiser.squared_error(step)
 
-    @property
-    def step_range(self) -> tuple[float, float]:
-        """From the finest that can be coded to one that leaves only zeros."""
-        peak = self.quantiser.peak
-        return (2 * peak / LARGEST_MAGNITUDE, 4 * peak) if peak else (1.0, 1.0)
-
-    def chunk(self, step: float) -> Chunk:
-        core, mean = self.quantiser.integers(step), self._mean
+    def quantised(self, step: float) -> Chunk:
+        core, mean = self._quantiser.integers(step), self.mean
         # Trailing slices of zeros go, and their directions with them.
-        present: Any = core if 0 in self._modes else core.any(axis=0, keepdims=True)
-        for axis in self._modes:
+        present: Any = core if 0 in self.modes else core.any(axis=0, keepdims=True)
+        for axis in self.modes:
             others = tuple(other for other in range(core.ndim) if other != axis)
             used = present.any(axis=others) | (mean is not None and mean.any(axis=others))
             kept = (slice(None),) * axis + (slice(1 + np.flatnonzero(used).max(initial=0)),)
             core, present, mean = core[kept], present[kept], None if mean is None else mean[kept]
-        bases = {a: Basis(self._bases[a].integers[:, : core.shape[a]]) for a in self._modes}
-        levels, mean_step = self.quantiser.levels(step), self._mean_step
-        layout = WavesLayout(
-            self._tiling, self._modes, core.shape, levels, self._offset, mean_step, self._double
-        )
-        is_large = (
-            len(self._tiling.axes) == 2 and self._tiling.side > 8 and core.size > LEAST_IN_BLOCKS
-        )
-        is_large &= prod(self._block.shape[axis] for axis in self._tiling.axes) >= FEWEST_PIXELS
-        if is_large and len(self._modes) > 1 and np.count_nonzero(core) < SPARSE * core.size:
-            layout = replace(layout, in_blocks=True)
-        return Chunk(layout, core, bases, mean)
-
-    def errors(self, chunk: Chunk, leading: int) -> Array:
-        block = self._block
-        restored = chunk.to_array(block.shape, block.dtype, self._base)
-        return squared_errors(block, restored, leading)
+        bases = {a: Basis(self.bases[a].integers[:, : core.shape[a]]) for a in self.modes}
+        form = self.tiling, self.modes, core.shape, self.offset, self.mean_step, self.double
+        return Chunk(WavesLayout(*form, self._quantiser.levels(step)), core, bases, mean)
 
 
-def within_error(
-    block: Array, leading: int, rmse: float, base: Array | None, ranks: Ranks | None = None
-) -> Coded:
-    prepared = _Prepared(block, rmse * (1 if ranks is None else ADDED_TO_RANKS**0.5), base, ranks)
-    budget = min(rmse, 1e100) ** 2 * float(observed(block)) * (1 - MARGIN)
-    estimate = prepared.quantiser.squared_error
-    finest, coarsest = prepared.step_range
-    best: tuple[Chunk, Array] | None = None
-    # The estimate misses rounding, clipping and truncation; each decoding shows by how much.
-    goal = budget - (block.dtype.kind != "f") * min(budget / 2, block.size / 12)
-    passes, fails = 0.0, np.inf
-    for attempt in range(64):
-        step = _solve(estimate, goal, prepared.step, finest, coarsest, 1e-3) if attempt < 4 else 0
-        if not passes < step < fails:
-            step = _between(passes, fails, finest, coarsest)
-        chunk = prepared.chunk(step)
-        errors = prepared.errors(chunk, leading)
-        error = float(errors.sum())
-        if error <= budget:
-            best, passes = (chunk, errors), step
-        else:
-            fails = step
-        if ranks is not None and best is None and attempt > 3:
-            # Ranks promise no error, and on a tiny block rounding can exceed the allowance.
-            best = (chunk, errors)
-            break
-        is_close = 0 < budget * (1 - CLOSE_ENOUGH) <= error <= budget
-        is_bracketed = passes >= coarsest or fails <= max(finest, 1.01 * passes)
-        if is_close or is_bracketed or (best and attempt > 8):
-            break
-        goal = estimate(step) + budget * (1 - CLOSE_ENOUGH / 2) - error
-    if best is None:
-        raise MultilinearError(
-            f"A root mean square error of {rmse:.3g} is finer than the codec's arithmetic can "
-            f"promise on values of this size; it reached {sqrt(error / block.size):.3g}."
-        )
-    chunk, errors = best
-    return Coded(chunk.layout, chunk.to_bytes(), errors, chunk.to_array)
-
-
-def at_ranks(block: Array, leading: int, ranks: Ranks, peak: float) -> Coded:
-    thin = thin_ranks(block.shape)
-    ranks = {axis: min(rank, thin[axis]) for axis, rank in ranks.items()}
-    keeps = {axis: Keep(ranks[axis]) for axis in sorted(ranks, reverse=True)}
-    lost = sequential(Data(Source(np.asarray(block)), DOUBLE), keeps).squared_error
-    lost /= max(1, int(observed(block)))
-    # In data of a bit or two, the usual allowance for rounding would be all that it holds.
-    rounding = min((block.dtype.kind != "f") / 12, (1e-2 * peak) ** 2)
-    rounding += (1e-3 * peak) ** 2
-    rmse = sqrt(lost * (1 + ADDED_TO_RANKS) + rounding)
-    return within_error(block, leading, rmse, None, ranks)
-
-
-def within_bytes(block: Array, leading: int, size: int) -> Coded:
-    """The finest quantisation that fits `size` bytes, or else the coarsest that there is."""
-    bits, spread = (
-        8 * max(size, 1) / block.size,
-        float(np.asarray(block).max()) - float(np.asarray(block).min()),
-    )
-    rmse = spread / 25 / 2 ** min(36, bits) / min(1, 2 * bits) ** 0.4
-    for _ in range(4):
-        # Whole numbers come back exactly from this error, so more bytes would buy nothing.
-        prepared = _Prepared(block, max(rmse, 0.05 * (block.dtype.kind != "f")), None, None)
-        step, chunk, content = _finest_within(prepared, size, 0.25 * (block.dtype.kind != "f"))
-        # The layout and the bases' precision suit only the step that they were made for.
-        if 0.5 < step / prepared.step < 2:
-            break
-        rmse = step / STEP_PER_ERROR
-    return Coded(chunk.layout, content, prepared.errors(chunk, leading), chunk.to_array)
-
-
-def _finest_within(prepared: _Prepared, size: int, least_step: float) -> tuple[float, Chunk, bytes]:
-    finest, coarsest = prepared.step_range
-    best: list[tuple[float, Chunk, bytes]] = []
-
-    def room(step: float) -> float:
-        chunk = prepared.chunk(step)
-        content = chunk.to_bytes()
-        if (len(content) <= size or step == coarsest) and not (best and best[0][0] <= step):
-            best[:] = [(step, chunk, content)]
-        return max(size, 0) / max(len(content), 1)
-
-    least = min(max(finest, least_step), coarsest)
-    _solve(room, 1 + CLOSE_ENOUGH, prepared.step, least, coarsest, CLOSE_ENOUGH)
-    if not best:
-        room(coarsest)
-    return best[0]
-
-
-def _between(low: float, high: float, least: float, most: float) -> float:
-    """The geometric middle of a bracket; where it is open, a move toward that side."""
-    if low and high < inf:
-        return sqrt(low * high)
-    return min(2 * low, most) if low else max(min(high / 2, most), least)
-
-
-def _solve(
-    rising: Callable[[float], float], goal: float, x: float, least: float, most: float, tol: float
-) -> float:
-    """Where a rising function that is close to a power law reaches `goal`, by secants in logs."""
-    x, slope, low, high = min(max(x, least), most), 1.3, 0.0, inf
-    last = (0.0, 0.0)
-    for _ in range(30):
-        y = rising(x)
-        low, high = (x, high) if y < goal else (low, x)
-        if abs(y - goal) <= tol * goal or low >= most or high <= max(least, 1.002 * low):
-            break
-        if min(y, last[1]) > 0:
-            slope = min(3.0, max(0.02, log(y / last[1]) / log(x / last[0])))
-        last = (x, y)
-        ratio = min(STRIDE, max(1 / STRIDE, goal / y)) if y > 0 else STRIDE
-        x = min(max(x * min(STRIDE, max(1 / STRIDE, ratio ** (1 / slope))), least), most)
-        if not low < x < high:
-            x = _between(low, high, least, most)
-    return x
-
-
-WAVES = Codec(WavesLayout, within_error, within_bytes, at_ranks, working_bytes=40)
+WAVES = Codec(WavesLayout, search.encoders(_Prepared), pack_integers, unpack_integers)

@@ -3,9 +3,6 @@
 Entries go in waves: the anti-diagonals of the first two axes, whose neighbours all lie in earlier
 waves, so that a whole wave is one vector operation. Every probability comes from integer counts
 through integer arithmetic, so every machine decodes the same symbols.
-
-A block is the entries that share their other indices, such as one tile's frequencies. Where most
-blocks end early, each one's length is sent first, and its later waves are never visited.
 """
 
 from collections.abc import Callable
@@ -15,7 +12,7 @@ from math import prod
 import constriction
 import numpy as np
 
-from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.arrays import Array, Shape, Tile
 
 models = constriction.stream.model
 
@@ -62,24 +59,15 @@ def _tables() -> tuple[Array, Array]:
     return (np.searchsorted(edges, np.arange(LARGE), "right") - 1).astype(np.uint8), counts
 
 
-def _walk(
-    tensor: Array, first: int, choose_gains: _GainCoder, code: _WaveCoder, lengths: Array | None
-) -> None:
-    """Visit the waves of a C-ordered tensor of two or more axes, predicting each from the last.
-
-    `lengths` gives the number of waves in each block, and falls.
-    """
+def _walk(tensor: Array, first: int, choose_gains: _GainCoder, code: _WaveCoder) -> None:
+    """Visit the waves of a C-ordered tensor of two or more axes, predicting each from the last."""
     rows, columns = tensor.shape[:2]
     entries, contexts_of = tensor.reshape(rows * columns, -1), _tables()[0]
     # Per row, a running mean of the magnitudes up to the last wave.
     trail = np.empty((rows + 1, entries.shape[1]), np.int64)
     trail[1] = max(1, first) << FRACTION
+    rows_per_gain = -(-ENTRIES_PER_GAIN // entries.shape[1])
     for wave in range(rows + columns - 1):
-        if lengths is not None:
-            if not (blocks := int(np.count_nonzero(lengths > wave))):
-                return
-            entries, trail, lengths = entries[:, :blocks], trail[:, :blocks], lengths[:blocks]
-        rows_per_gain = -(-ENTRIES_PER_GAIN // entries.shape[1])
         low, high = max(0, wave - columns + 1), min(rows - 1, wave) + 1
         trail[0] = trail[1]
         if 0 < wave < rows:
@@ -101,7 +89,7 @@ def _walk(
         np.maximum(mean, 8, out=trail[low + 1 : high + 1])
 
 
-def codable(shape: Shape) -> Shape:
+def _codable(shape: Shape) -> Shape:
     """`shape`, unless it has too many waves or too few axes. Then one of no fewer entries."""
     if len(shape) > 1 and shape[0] + shape[1] <= MOST_WAVES:
         return shape
@@ -142,22 +130,7 @@ class Encoder:
     def to_bytes(self) -> bytes:
         return bytes(self._coder.get_compressed().astype("<u4").tobytes())
 
-    def write_blocks(self, tensor: Array) -> None:
-        """As `write`, for a tensor of three or more axes whose blocks mostly end early."""
-        places = np.nonzero(tensor != 0)
-        rows, columns, blocks = *places[:2], np.ravel_multi_index(places[2:], tensor.shape[2:])
-        lengths = np.zeros(codable(tensor.shape[2:]), int)
-        np.maximum.at(lengths.ravel(), blocks, rows + columns + 1)
-        self.write(lengths)
-        order = np.argsort(-lengths.ravel(), kind="stable")[: np.count_nonzero(lengths)]
-        ordered, ranks = np.zeros((*tensor.shape[:2], len(order)), tensor.dtype), lengths.flatten()
-        ranks[order] = np.arange(len(order))
-        ordered[rows, columns, ranks[blocks]] = tensor[places]
-        self.write(ordered, lengths.ravel()[order])
-
-    def write(self, tensor: Array, lengths: Array | None = None) -> None:
-        if not tensor.size:
-            return
+    def write(self, tensor: Array) -> None:
         tensor, statistics = np.ascontiguousarray(tensor), _Statistics()
         first, peak = int(np.abs(tensor[0, 0]).mean()), int(max(tensor.max(), -tensor.min()))
         self._write_numbers(np.array([first, peak]))
@@ -194,7 +167,7 @@ class Encoder:
             return statistics.code_gains(write)
 
         if peak:
-            _walk(tensor, first, write_gains, write_wave, lengths)
+            _walk(tensor, first, write_gains, write_wave)
 
     def _write_numbers(self, numbers: Array) -> None:
         if numbers.size:
@@ -215,18 +188,7 @@ class Decoder:
         words = np.frombuffer(content, "<u4").astype(np.uint32)
         self._coder = constriction.stream.queue.RangeDecoder(words)
 
-    def read_blocks(self, shape: Shape) -> tuple[tuple[Array, ...], Array]:
-        """What `write_blocks` wrote, as the indices and the values of the non-zero entries."""
-        lengths = self.read(codable(shape[2:])).ravel()[: prod(shape[2:])]
-        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths > 0)]
-        ordered = self.read((*shape[:2], len(order)), lengths[order])
-        found = np.flatnonzero(ordered != 0)
-        rows, columns, blocks = np.unravel_index(found, ordered.shape)
-        return (rows, columns, *np.unravel_index(order[blocks], shape[2:])), ordered.ravel()[found]
-
-    def read(self, shape: Shape, lengths: Array | None = None) -> Array:
-        if 0 in shape:
-            return np.zeros(shape, np.int32)
+    def read(self, shape: Shape) -> Array:
         first, peak = self._read_numbers(2).tolist()
         tensor = np.zeros(shape, np.int32 if peak < 1 << 30 else np.int64)
         statistics = _Statistics()
@@ -254,7 +216,7 @@ class Decoder:
         if not first <= peak <= LARGEST_MAGNITUDE:
             raise ValueError("a coded value is out of range")
         if peak:
-            _walk(tensor, first, read_gains, read_wave, lengths)
+            _walk(tensor, first, read_gains, read_wave)
         return tensor
 
     def _read_numbers(self, count: int) -> Array:
@@ -271,3 +233,14 @@ class Decoder:
             digits = self._coder.decode(models.Uniform(), sizes.astype(np.int32))
             values[wanted] |= digits.astype(np.int64) << start
         return values
+
+
+def pack_integers(integers: Array) -> bytes:
+    encoder, shape = Encoder(), _codable(integers.shape)
+    padded = np.pad(integers.ravel(), (0, prod(shape) - integers.size))
+    encoder.write(padded.astype(np.int64).reshape(shape))
+    return encoder.to_bytes()
+
+
+def unpack_integers(content: bytes, shape: Shape, window: Tile) -> Array:
+    return Decoder(content).read(_codable(shape)).ravel()[: prod(shape)].reshape(shape)[window]

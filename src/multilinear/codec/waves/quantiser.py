@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from multilinear.codec.transform import SAMPLED_ENTRIES, drawn
 from multilinear.engine import kernels
 from multilinear.engine.arrays import Array, DType, Tile
 from multilinear.engine.blocks import Blocking
@@ -51,9 +52,8 @@ class Quantiser:
         blurs = {a: blur_matrix(core.shape[a], core.shape[a], REACH) for a in smooth_axes}
         self._nearby = Data(Source(np.abs(core)), core.dtype).project(blurs)
         self._nearby += np.finfo(core.dtype).tiny ** 0.5
-        drawn = np.random.default_rng(0).integers(core.size, size=min(core.size, 200_000))
-        drawn = np.arange(core.size) if len(drawn) == core.size else np.sort(drawn)
-        self._sample = np.abs(core.ravel()[drawn]), self._nearby.ravel()[drawn]
+        places = drawn(core.size, SAMPLED_ENTRIES)
+        self._sample = np.abs(core.ravel()[places]), self._nearby.ravel()[places]
         self.peak = float(max(core.max(), -core.min()))
 
     @staticmethod

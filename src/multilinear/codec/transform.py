@@ -1,14 +1,15 @@
 """The Tucker transform of a block, whose images are first cut into tiles where that saves bits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Literal
 
 import numpy as np
 
 from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE
 from multilinear.engine import eigen, kernels
-from multilinear.engine.arrays import DOUBLE, Array, DType, Shape
+from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile, spread
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import SUBSPACE, Keep, leading
@@ -18,6 +19,8 @@ from multilinear.engine.unfolding import Unfolding
 LONGEST_MODE = 2048
 #: The elements on which tilings are tried, and those on which one mode's basis is judged.
 TRIAL_ELEMENTS, JUDGED_ELEMENTS = 600_000, 250_000
+#: The entries of a core from which its error at a step is estimated.
+SAMPLED_ENTRIES = 200_000
 #: A factor's column is rounded to this many steps over the length of its slice of the core.
 FACTOR_STEP = 4.0
 #: A coefficient of under 1 / KNEE steps is mostly lost, and one above it mostly coded.
@@ -41,14 +44,27 @@ class Tiling:
         """The axes of the tiled shape that count tiles."""
         return tuple(axis + position for position, axis in enumerate(self.axes))
 
-    def cut(self, block: Array) -> Array:
+    def cut(self, block: Array, fill: Literal["edge", "constant"] = "edge") -> Array:
         padding = [(0, -n % self.side * (a in self.axes)) for a, n in enumerate(block.shape)]
-        padded = np.pad(block, padding, "edge") if np.any(padding) else block
+        padded = np.pad(block, padding, fill) if np.any(padding) else block
         return padded.reshape(self.shape(block.shape))
 
-    def joined(self, tiled: Array, shape: Shape) -> Array:
-        padded = [n + -n % self.side * (a in self.axes) for a, n in enumerate(shape)]
-        return tiled.reshape(padded)[tuple(map(slice, shape))]
+    def joined(self, tiled: Array) -> Array:
+        """The reverse of `cut`, with the padding left on."""
+        shape = list(tiled.shape)
+        for axis in self.axes:
+            shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
+        return tiled.reshape(shape)
+
+    def around(self, window: Tile) -> tuple[Tile, Tile]:
+        """The whole tiles that cover `window`, and where it lies in them once they are joined."""
+        tiled, crop, side = [], [], self.side
+        for axis, cut in enumerate(window):
+            skipped = cut.start % side if axis in self.axes else 0
+            crop.append(slice(skipped, skipped + cut.stop - cut.start))
+            tiles = slice(cut.start // side, -(-cut.stop // side))
+            tiled += [tiles, slice(0, side)] if axis in self.axes else [cut]
+        return tuple(tiled), tuple(crop)
 
 
 def image_axes(shape: Shape) -> tuple[int, ...]:
@@ -74,27 +90,45 @@ class Basis:
 
 #: A core, and the basis of each transformed axis.
 Transformed = tuple[Array, dict[int, Basis]]
+#: (a tiled block, its tiling, the step, the dtype, the share of the bases' cost that it bears)
+Transform = Callable[[Array, Tiling, float, DType, float], Transformed]
+
+
+def bits_of_each(values: Array, step: float) -> Array:
+    """Twice the bits that each value takes at `step`, counting what is lost as the bits it saves."""
+    scaled = values * (KNEE / step)
+    scaled *= scaled
+    scaled += 1
+    return np.asarray(np.log2(scaled, out=scaled))
 
 
 def estimated_bits(values: Array, step: float) -> float:
-    """About the bits that `values` take at `step`, counting what is lost as the bits it saves."""
-    logs = np.log2(1 + np.square(values * (KNEE / step)), dtype=values.dtype)
-    return float(logs.sum(dtype=float)) / 2
+    return float(bits_of_each(values, step).sum(dtype=float)) / 2
+
+
+def drawn(total: int, count: int) -> Array:
+    """As `spread`, but with repeats, which is quicker."""
+    rng = np.random.default_rng(0)
+    return np.arange(total) if total <= count else np.sort(rng.integers(total, size=count))
 
 
 def transform(
     tiled: Array, tiling: Tiling, step: float, dtype: DType, share: float = 1.0
 ) -> Transformed:
-    """Transform each mode whose basis saves more than it costs.
-
-    `share` is the part of the real block that `tiled` is, and so of the bases' cost that it bears.
-    """
-    modes = [a for a, n in enumerate(tiled.shape) if 1 < n <= LONGEST_MODE]
+    """Transform `tiled` along all but the axes that count tiles."""
     # Pixels' neighbours first: what remains across samples can be judged only after them.
-    modes = [axis for axis in reversed(modes) if axis not in tiling.between_tiles]
+    axes = [axis for axis in reversed(range(tiled.ndim)) if axis not in tiling.between_tiles]
     spatial = image_axes(tiled.shape) if not tiling.axes else [a + 1 for a in tiling.between_tiles]
-    core, bases = tiled, {}
-    for axis in sorted(modes, key=lambda axis: axis not in spatial):
+    return along(tiled, sorted(axes, key=lambda axis: axis not in spatial), step, dtype, share)
+
+
+def along(core: Array, axes: Sequence[int], step: float, dtype: DType, share: float) -> Transformed:
+    """Transform, in turn, each of `axes` whose basis saves more than it costs.
+
+    `share` is the part of the real block that `core` is, and so of the bases' cost that it bears.
+    """
+    bases = {}
+    for axis in (axis for axis in axes if 1 < core.shape[axis] <= LONGEST_MODE):
         data = Data(Source(core), dtype)
         basis = _basis(data, axis, Keep(lose_share=_negligible(data, step)), step)
         directions = basis.orthonormal()
@@ -134,15 +168,13 @@ def _basis(data: Data, axis: int, keep: Keep, step: float) -> Basis:
 def _saving(core: Array, axis: int, directions: Array, step: float) -> float:
     """The bits that `directions` save, from a random sample of the mode's fibres."""
     others = [length for other, length in enumerate(core.shape) if other != axis] or [1]
-    total, count = prod(others), max(64, JUDGED_ELEMENTS // core.shape[axis])
-    rng = np.random.default_rng(0)
-    drawn = np.arange(total) if total <= count else np.sort(rng.integers(total, size=count))
-    fibres = np.moveaxis(core, axis, -1).reshape(*others, -1)[np.unravel_index(drawn, others)]
+    places = drawn(prod(others), max(64, JUDGED_ELEMENTS // core.shape[axis]))
+    fibres = np.moveaxis(core, axis, -1).reshape(*others, -1)[np.unravel_index(places, others)]
     before = estimated_bits(fibres.astype(directions.dtype), step)
-    return (before - estimated_bits(fibres @ directions, step)) * total / len(drawn)
+    return (before - estimated_bits(fibres @ directions, step)) * prod(others) / len(places)
 
 
-def best_tiling(block: Array, step: float) -> Tiling:
+def best_tiling(block: Array, step: float, transform: Transform) -> Tiling:
     """Try whole images and each tile size on a sample of the block."""
     axes = image_axes(block.shape)
     lengths, sides = [block.shape[a] for a in axes], (8, 16, 32) if len(axes) == 2 else (32,)
@@ -171,7 +203,6 @@ def _trial_sample(block: Array, axes: tuple[int, ...]) -> tuple[Array, bool]:
         block = block[(slice(None),) * axes[0] + tuple(slice(s, s + side) for s in starts)]
     total, count = prod(leading_shape), max(1, TRIAL_ELEMENTS // prod(block.shape[axes[0] :]))
     if total > count:
-        drawn = np.sort(np.random.default_rng(0).choice(total, count, replace=False))
-        block = block[np.unravel_index(drawn, leading_shape)]
+        block = block[np.unravel_index(spread(total, count), leading_shape)]
         block = block.reshape(*[1] * (len(leading_shape) - 1), *block.shape)
     return block, is_whole

@@ -1,0 +1,1 @@
+"""The codec of large archives: independent streams, coded by compiled loops."""
