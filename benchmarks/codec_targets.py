@@ -1,85 +1,105 @@
 """The codec on unaligned photographs beside AVIF, and with a pointwise bound beside SZ3.
 
-Usage: python -m benchmarks.codec_targets. It needs MULTILINEAR_DATA.
+Usage: python -m benchmarks.codec_targets [WORD], for the rows whose titles have that word.
+It needs MULTILINEAR_DATA.
 """
 
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import chdir
+from functools import partial
+from pathlib import Path
 
 import numpy as np
-from PIL import Image
-from pysz import sz, szConfig, szErrorBoundMode
-from sklearn.datasets import load_sample_images
 
 import multilinear as ml
-from benchmarks.compression import FORMATS, pillow
+from benchmarks import codec_peers as peers
 from benchmarks.data import indian_pines
-from benchmarks.portraits import yale
+from benchmarks.photographs import crops, timed
+from benchmarks.portraits import portraits, tinted
 
 
-def photographs(count):
-    """Crops of scikit-learn's two photographs, enlarged to 640 by 480."""
-    rng, whole = np.random.default_rng(0), list(map(Image.fromarray, load_sample_images().images))
-    corners = rng.uniform(0, [320, 187], (count, 2))
-    boxes = [(left, top, left + 320, top + 240) for left, top in corners]
-    return np.stack(
-        [whole[i % 2].resize((640, 480), Image.LANCZOS, box) for i, box in enumerate(boxes)]
+def colour_portraits():
+    rng = np.random.default_rng(0)
+    return np.stack([tinted(image, rng) for image in portraits(70)])
+
+
+def pines():
+    return indian_pines().astype(np.float32)
+
+
+ROWS = {
+    "70 photographs": (partial(crops, 70), "AVIF", 50),
+    "70 grey portraits": (partial(portraits, 70), "AVIF", 50),
+    "70 tinted portraits": (colour_portraits, "AVIF", 50),
+    **{f"Indian Pines within {bound}": (pines, "SZ3", bound) for bound in (20, 100, 400)},
+}
+
+
+def seconds_of(*commands):
+    """Each is run once, since loading it is a part of what is measured."""
+    found = []
+    for words in commands:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", *map(str, words)], check=True, capture_output=True)
+        found.append(time.perf_counter() - start)
+    return found
+
+
+def row(title, codec, size, *seconds):
+    print(
+        f"| {title} | {codec} | {size:,} | "
+        + "{:.2f} / {:.2f} | {:.2f} / {:.2f} |".format(*seconds),
+        flush=True,
     )
 
 
-def timed(job):
-    start = time.perf_counter()
-    return job(), time.perf_counter() - start
-
-
-def command_seconds(*words):
-    line = [sys.executable, "-m", "multilinear", *map(str, words), "--force"]
-    return timed(lambda: subprocess.run(line, check=True, capture_output=True))[1]
-
-
-def ours(x, name, value):
-    """Bytes, and the cells for the seconds of the library and of the command."""
-    report, encoding = timed(lambda: ml.compress(x, "a.mlz", **{name: value}))
-    decoding = timed(lambda: ml.decompress("a.mlz"))[1]
-    np.save("x.npy", x)
+def compare(title, x, peer, setting, folder):
+    source, packed, out = folder / "x.npy", folder / "packed", folder / "y.npy"
+    np.save(source, x)
+    encoding, files = timed(lambda: peers.encode(peer, x, setting))
+    decoding, restored = timed(lambda: peers.decode(peer, files, x.shape))
+    commands = seconds_of(
+        (peers.__name__, "encode", peer, setting, source, packed),
+        (peers.__name__, "decode", peer, setting, packed, out),
+    )
+    row(title, peer, sum(map(len, files)), encoding, decoding, *commands)
+    name, value = "abs_error", setting
+    if peer != "SZ3":
+        errors = np.square(x - restored.astype(np.float32))
+        name, value = "rmse", float(np.sqrt(errors.mean(dtype=float)))
+    encoding, report = timed(lambda: ml.compress(x, packed, **{name: value}))
+    decoding = timed(lambda: ml.decompress(packed))[0]
     option = "--" + name.replace("_", "-")
-    both = (
-        command_seconds("compress", "x.npy", "-o", "a.mlz", option, value),
-        command_seconds("decompress", "a.mlz", "-o", "y.npy"),
+    commands = seconds_of(
+        ("multilinear", "compress", source, "-o", packed, option, value, "--force"),
+        ("multilinear", "decompress", packed, "-o", out, "--force"),
     )
-    return f"{report.bytes:,} | {encoding:.2f} / {decoding:.2f} | {both[0]:.2f} / {both[1]:.2f}"
+    row(title, "multilinear", report.bytes, encoding, decoding, *commands)
 
 
-def main():
-    print("| Data | Peer | Its bytes | Its seconds | Our bytes | Library | Command |")
-    print("| --- " * 7 + "|")
-    FORMATS["AVIF"][0]["subsampling"] = "4:4:4"
-    for title, x in {
-        "70 photographs": photographs(70),
-        "70 portraits": yale((640, 480))[0][:140:2],
-    }.items():
-        steps = pillow("AVIF", x, 50)
-        (size, encoding), (restored, decoding) = timed(steps.__next__), timed(steps.__next__)
-        rmse = float(np.sqrt(np.mean(np.square(x - restored.astype(np.float32)), dtype=float)))
-        cells = f"{size:,} | {encoding:.2f} / {decoding:.2f} | {ours(x, 'rmse', rmse)}"
-        print(f"| {title} | AVIF | {cells} |")
-    x, config = np.ascontiguousarray(indian_pines(), np.float32), szConfig()
-    for bound in (20, 100, 400):
-        config.errorBoundMode, config.absErrorBound = szErrorBoundMode.ABS, bound
-        (content, _), encoding = timed(lambda: sz.compress(x, config))
-        decoding = timed(lambda content=content: sz.decompress(content, np.float32, x.shape))[1]
-        cells = (
-            f"{len(content):,} | {encoding:.2f} / {decoding:.2f} | {ours(x, 'abs_error', bound)}"
-        )
-        print(f"| Indian Pines within {bound} | SZ3 | {cells} |")
-    ml.compress(photographs(280), "a.mlz")
-    one, every = (timed(lambda only=only: ml.decompress("a.mlz", only))[1] for only in (150, None))
-    print(f"One image of 280 takes {one:.2f} s, and all take {every:.2f} s.")
+def slices(title, x, target, path, cuts):
+    ml.compress(x, path, **target)
+    times = {only: timed(partial(ml.decompress, path, only))[0] for only in (":", *cuts)}
+    print(f"{title}: " + ", ".join(f"`{only}` {s * 1e3:.0f} ms" for only, s in times.items()))
+
+
+def main(word=""):
+    print("| Data | Codec | Bytes | Library | Command |\n" + "| --- " * 5 + "|")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # The loops are compiled, or loaded, before any clock starts.
+        for x, target in ((crops(3), {}), (pines(), {"abs_error": 400})):
+            ml.compress(x, folder / "packed", **target)
+        for title, (load, peer, setting) in ROWS.items():
+            if word in title:
+                compare(title, load(), peer, setting, folder)
+        if word in "slices":
+            cuts = "50", ":,50", ":,:,50"
+            slices("280 photographs", crops(280), {}, folder / "packed", cuts)
+            slices("Indian Pines within 100", pines(), {"abs_error": 100}, folder / "packed", cuts)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        main()
+    main(*sys.argv[1:])

@@ -3,30 +3,28 @@
 Usage: python -m benchmarks.compression [PLOT.png]
 """
 
-import io
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
-from pysz import sz, szConfig, szErrorBoundMode
 from sklearn.datasets import load_sample_images
 
 import multilinear as ml
+from benchmarks import codec_peers
 from benchmarks.data import indian_pines, research
 from multilinear.plot import LINES
 
 DECIBELS = (28, 32, 35, 40, 45, 48)
-#: Pillow's options, and qualities that span those decibels.
-FORMATS = {
-    "JPEG": ({"optimize": True}, (3, 8, 20, 45, 70, 85, 93, 98, 100)),
-    "WEBP": ({"method": 6}, (0, 8, 25, 50, 75, 88, 95, 100)),
-    "AVIF": ({"max_threads": 1}, (8, 22, 36, 50, 64, 78, 90, 98)),
+#: Qualities that span those decibels.
+QUALITIES = {
+    "JPEG": (3, 8, 20, 45, 70, 85, 93, 98, 100),
+    "WEBP": (0, 8, 25, 50, 75, 88, 95, 100),
+    "AVIF": (8, 22, 36, 50, 64, 78, 90, 98),
 }
 
 
@@ -52,32 +50,11 @@ def ours(x, decibels):
         yield ml.decompress(path)
 
 
-def pillow(name, x, quality):
-    colour = x.shape[-1] == 3
-    options = FORMATS[name][0] | (
-        {"subsampling": "4:4:4"} if quality > 75 and name != "WEBP" else {}
-    )
-
-    def encode(pixels):
-        Image.fromarray(pixels).save(file := io.BytesIO(), name, quality=quality, **options)
-        return file.getvalue()
-
-    def decode(content):
-        return np.asarray(Image.open(io.BytesIO(content)).convert("RGB" if colour else "L"))
-
-    with ThreadPoolExecutor(2) as pool:
-        files = list(pool.map(encode, x.reshape(-1, *x.shape[-2 - colour :])))
-        yield sum(map(len, files))
-        yield np.reshape(list(pool.map(decode, files)), x.shape)
-
-
-def sz3(x, decibels):
-    config, floats = szConfig(), np.ascontiguousarray(x, np.float32)
-    config.errorBoundMode, config.psnrErrorBound = szErrorBoundMode.PSNR, decibels
-    content, _ = sz.compress(floats, config)
-    yield len(content)
-    restored = sz.decompress(content, np.float32, x.shape)[0]
-    yield np.rint(restored).clip(0, 255) if x.dtype == np.uint8 else restored
+def peer(name, x, setting):
+    files = codec_peers.encode(name, x, setting, full_colour=setting > 75, in_decibels=True)
+    yield sum(map(len, files))
+    restored = codec_peers.decode(name, files, x.shape)
+    yield np.rint(restored).clip(0, 255) if restored.dtype != x.dtype == np.uint8 else restored
 
 
 def measure(codec, x, setting):
@@ -107,11 +84,14 @@ def main():
         + " | Encode / decode at 35 dB |"
     )
     print("| --- " * (len(DECIBELS) + 3) + "|")
+    # The loops are compiled, or loaded, before any clock starts.
+    for load in (SETS["ORL"], indian_pines):
+        list(ours(load(), 35))
     for place, (title, load) in enumerate(SETS.items(), 1):
         x, axes = load(), figure.add_subplot(2, 2, place)
-        codecs = {"multilinear": (ours, DECIBELS), "SZ3": (sz3, range(20, 53, 4))}
+        codecs = {"multilinear": (ours, DECIBELS), "SZ3": (partial(peer, "SZ3"), range(20, 53, 4))}
         if x.dtype == np.uint8:
-            codecs |= {name: (partial(pillow, name), FORMATS[name][1]) for name in FORMATS}
+            codecs |= {name: (partial(peer, name), QUALITIES[name]) for name in QUALITIES}
         for (name, (codec, settings)), style in zip(codecs.items(), LINES, strict=False):
             curve = np.array(sorted(measure(codec, x, setting) for setting in settings))
             sizes = [f"{size / 1e3:,.0f}" if (size := at(curve, d, 1)) else "-" for d in DECIBELS]

@@ -1,16 +1,12 @@
-"""What both codecs store of a Tucker decomposition besides its core: its form, bases and mean."""
+"""The form of a Tucker decomposition, which is the part of a layout that both codecs share."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
-import numpy as np
-
 from multilinear.codec.layers import Layout
-from multilinear.codec.transform import Basis, Tiling
-from multilinear.codec.waves.entropy import Decoder, Encoder
+from multilinear.codec.transform import Tiling
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, SINGLE, Array, DType, Shape
+from multilinear.engine.arrays import DOUBLE, SINGLE, DType, Shape
 
 
 @dataclass(frozen=True)
@@ -54,27 +50,6 @@ class Decomposed(Layout):
     def _basis_elements(self, shape: Shape) -> int:
         tiled = self.tiling.shape(shape)
         return sum(tiled[axis] * self.core_shape[axis] for axis in self.modes)
-
-    def write_bases(self, encoder: Encoder, bases: Mapping[int, Basis]) -> None:
-        for axis in self.modes:
-            # A wave per column, so that each is predicted from the one before.
-            encoder.write(bases[axis].integers[:, : self.core_shape[axis]].T[:, None, :])
-
-    def read_bases(self, decoder: Decoder, shape: Shape) -> dict[int, Basis]:
-        ranks, tiled = self.core_shape, self.tiling.shape(shape)
-        return {a: Basis(decoder.read((ranks[a], 1, tiled[a]))[:, 0].T) for a in self.modes}
-
-
-def write_along(encoder: Encoder, tensor: Array, waves: tuple[int, ...]) -> None:
-    """With the waves running over two axes, or fewer."""
-    ordered = np.moveaxis(tensor, waves, range(len(waves)))
-    encoder.write(ordered[(None,) * (2 - len(waves))])
-
-
-def read_along(decoder: Decoder, shape: Shape, waves: tuple[int, ...]) -> Array:
-    ordered = [shape[axis] for axis in dict.fromkeys([*waves, *range(len(shape))])]
-    tensor = decoder.read((*[1] * (2 - len(waves)), *ordered)).reshape(ordered)
-    return np.moveaxis(tensor, range(len(waves)), waves)
 
 
 def _are_axes(axes: tuple[int, ...], shape: Shape) -> bool:

@@ -61,6 +61,8 @@ class Prepared(ABC):
         dtype = kernels.working_dtype(block.dtype) if single else DOUBLE
         finest = 8 * reach / LARGEST_MAGNITUDE
         self.step = max(STEP_PER_ERROR * min(rmse, 2 * largest), finest) or 1.0
+        #: The squared error that it is prepared for.
+        self.aim = min(rmse, 2 * largest) ** 2 * block.size
         centred = np.subtract(block, self.offset, dtype=dtype, order="C", casting="unsafe")
         if ranks is None:
             self.tiling, (core, self.bases) = self._decompose(centred)

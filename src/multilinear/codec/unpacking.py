@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from multilinear.codec import windows
-from multilinear.codec.container import Archive, open_archive
+from multilinear.codec.container import LARGE, Archive, open_archive
 from multilinear.codec.index import ChunkEntry, Part
 from multilinear.codec.metadata import Metadata
 from multilinear.codec.native_files import Writer, is_array_output, writer_for
@@ -25,6 +25,7 @@ from multilinear.engine.memory import (
     require_memory,
 )
 from multilinear.engine.progress import quiet, stage
+from multilinear.engine.sources.source import Source
 from multilinear.engine.threads import own_cores, run_all
 from multilinear.errors import FileFormatError, MultilinearError
 from multilinear.io.atomic import new_file, new_folder
@@ -320,11 +321,15 @@ def _decoded(archive: Archive, selection: Selection, out: Array, memory: int) ->
         with quiet():
             block = archive.decode(part, entry, (*box, *inner))
         samples = block.reshape(-1, *block.shape[part.leading :])
-        out[windows.within(held, asked)] = samples[skipped : skipped + rows.stop - rows.start]
+        samples = samples[skipped : skipped + rows.stop - rows.start]
+        with quiet():
+            Source(samples).copy_to(out[windows.within(held, asked)])
         release_pages(out)
 
-    with stage("Decompressing"):
-        run_all(fill, wanted, max_workers=memory // needed)
+    with stage("Decompressing"), own_cores() as cores:
+        # A few chunks would not share the cores as evenly as each one's streams do.
+        in_turn = archive.index.codec == LARGE and len(wanted) < 4 * cores
+        run_all(fill, wanted, max_workers=1 if in_turn else memory // needed)
     return out
 
 

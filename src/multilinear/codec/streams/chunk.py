@@ -1,17 +1,19 @@
 """Restore any window of a chunk, a few streams at a time, while they are in cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
 
 from multilinear.codec import windows
-from multilinear.codec.decomposed import Decomposed, read_along
+from multilinear.codec.decomposed import Decomposed
 from multilinear.codec.gaps import rounded
 from multilinear.codec.streams.cosines import cosines
 from multilinear.codec.streams.grid import Grid
+from multilinear.codec.streams.integers import unpack_basis, unpack_grid
 from multilinear.codec.streams.symbols import TRELLIS
-from multilinear.codec.waves.entropy import Decoder
+from multilinear.codec.transform import Basis
 from multilinear.engine import kernels
 from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile
 from multilinear.engine.data import Data
@@ -24,17 +26,21 @@ MOST_STREAMS, LARGEST_STREAM = 4096, 1 << 22
 
 @dataclass(frozen=True)
 class StreamsLayout(Decomposed):
-    """Its bytes are the bases and any mean, coded in waves, and then the core's streams."""
+    """Its bytes are each basis, the mean if there is one, and then the core."""
 
     #: The trellis's step.
     step: float
     stream_size: int
-    #: The length of the bases and the mean.
-    head: int
+    #: The lengths of all but the core.
+    sizes: tuple[int, ...]
 
     @property
     def grid(self) -> Grid:
         return Grid(self.core_shape, self.tiling, self.modes, self.stream_size)
+
+    @property
+    def mean_grid(self) -> Grid:
+        return replace(self.grid, shape=(1, *self.core_shape[1:]))
 
     def is_valid(self, shape: Shape, dtype: DType) -> bool:
         if not (self.is_valid_at(self.step, shape, dtype) and len(self.tiling.axes) <= 2):
@@ -46,7 +52,8 @@ class StreamsLayout(Decomposed):
             and not fixed & set(self.modes)
             and 0 < self.stream_size <= LARGEST_STREAM
             and prod(grid.box_counts) <= MOST_STREAMS
-            and self.head >= 0
+            and len(self.sizes) == len(self.modes) + (self.mean_step is not None)
+            and all(size >= 0 for size in self.sizes)
         )
 
     def decode(
@@ -54,16 +61,17 @@ class StreamsLayout(Decomposed):
     ) -> Array:
         from multilinear.codec.streams.coder import Coder
 
-        grid, working, decoder = self.grid, self.working, Decoder(content[: self.head])
-        tiled_window, crop = self.tiling.around(window)
-        factors = {
-            grid.order.index(axis): basis.orthonormal()[tiled_window[axis]].T
-            for axis, basis in self.read_bases(decoder, shape).items()
-        }
-        side = self.tiling.side
+        grid, working, (tiled_window, crop) = self.grid, self.working, self.tiling.around(window)
+        *heads, core = (content[a:b] for a, b in pairwise([0, *accumulate(self.sizes), None]))
+        factors, tiled, side = {}, self.tiling.shape(shape), self.tiling.side
+        for axis, head in zip(self.modes, heads, strict=False):
+            basis = Basis(unpack_basis(head, tiled[axis], self.core_shape[axis]))
+            factors[grid.order.index(axis)] = basis.orthonormal()[tiled_window[axis]].T
         bases = cosines(side, working) if grid.has_tiles else np.zeros((0, 1, 1), working)
-        mean, coder = self._mean(decoder, bases), Coder(grid, TRELLIS, grid.has_tiles)
-        read = coder.reader(content[self.head :])
+        mean = None if self.mean_step is None else self._mean(heads[-1], self.mean_step, bases)
+        coder = Coder(grid, TRELLIS, grid.has_tiles)
+        read = coder.reader(core)
+        slabs = grid.slabs(tiled_window)
         is_direct = base is None and dtype.char not in "?e"
         out = np.empty(windows.extents(tiled_window), dtype if is_direct else working)
 
@@ -76,26 +84,26 @@ class StreamsLayout(Decomposed):
                 grid.cropped(values, tiled_window),
                 dict(zip(grid.outer, region, strict=True)),
             )
-            for axis in kernels.contraction_order(values.shape, factors):
+            if len(slabs) > 1:
+                values = kernels.contract(values, factors)
+            for axis in kernels.contraction_order(values.shape, factors) if len(slabs) == 1 else ():
                 values = Data(Source(values), working).project({axis: factors[axis]})
             place = tuple(
                 cut if a in self.modes else cuts.get(a, cut) for a, cut in enumerate(tiled_window)
             )
             coder.put(values, out, windows.within(place, tiled_window), self.offset)
 
-        run_all(restore, grid.slabs(tiled_window))
+        run_all(restore, slabs)
         block = self.tiling.joined(out)[crop]
         if is_direct:
             return block
         return rounded(block if base is None else block + base.astype(DOUBLE), dtype).astype(dtype)
 
-    def _mean(self, decoder: Decoder, bases: Array) -> Array | None:
+    def _mean(self, content: bytes, step: float, bases: Array) -> Array:
         """As blocks, like those that the streams give."""
-        if self.mean_step is None:
-            return None
-        grid = self.grid
-        integers = read_along(decoder, (1, *self.core_shape[1:]), tuple(grid.inner))
-        mean = (grid.blocks_of(integers) * self.mean_step).astype(self.working)
+        grid, own = self.grid, self.mean_grid
+        integers = unpack_grid(own, content, windows.whole(own.shape))
+        mean = (grid.blocks_of(integers) * step).astype(self.working)
         mean = bases[0].T @ mean @ bases[0] if grid.has_tiles else mean
         return np.broadcast_to(mean, (*grid.counts, *grid.block_shape))
 

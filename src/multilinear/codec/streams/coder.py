@@ -20,7 +20,7 @@ from multilinear.engine.threads import run_all, run_map
 
 Box = TypeVar("Box")
 #: Weights are fitted to about this many numbers.
-EXAMPLES = 60_000
+EXAMPLES = 100_000
 _NO_STARTS, _NO_WORDS = np.zeros((0, TOKENS + 1), np.int32), np.zeros(0, np.uint16)
 _NO_EXAMPLES = np.zeros((0, FEATURES + 2), np.int32)
 
@@ -109,7 +109,8 @@ class Coder:
 
         def read(box: Tile) -> Listed:
             number, neighbours = self.grid.number_of(box), self.grid.neighbours(box)
-            own = words[ends[number] - lengths[number] : ends[number]].astype(np.uint16)
+            # A word is fetched before it is known to be needed, so a spare one comes first.
+            own = np.append(np.uint16(0), words[ends[number] - lengths[number] : ends[number]])
             listed = Listed(self.room(len(neighbours)), neighbours)
             contexts = np.empty(len(listed.numbers), np.uint8)
             if self._walk(listed, contexts, model.roots, starts, own, _NO_EXAMPLES) < 0:

@@ -9,7 +9,7 @@ from multilinear.codec.transform import bits_of_each
 from multilinear.engine.arrays import Array, DType
 
 #: A split must save this many of the estimated bits.
-SPLIT_BITS = 2.0
+SPLIT_BITS = 7.0
 
 
 def _dct(length: int) -> Array:

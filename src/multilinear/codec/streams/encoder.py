@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from multilinear.codec import search, transform, windows
-from multilinear.codec.decomposed import write_along
 from multilinear.codec.layers import Codec
 from multilinear.codec.streams.chunk import Packed, StreamsLayout
 from multilinear.codec.streams.cosines import cosines, split_where_it_pays
 from multilinear.codec.streams.grid import STREAM_SIZE, Grid
-from multilinear.codec.streams.integers import pack_integers, unpack_integers
+from multilinear.codec.streams.integers import pack_basis, pack_grid, pack_integers, unpack_integers
 from multilinear.codec.transform import Tiling, Transformed
-from multilinear.codec.waves.entropy import Encoder
-from multilinear.engine.arrays import Array, DType, Tile, replaced
+from multilinear.engine.arrays import Array, DType, Shape, Tile, replaced
 from multilinear.engine.blocks import tiles
 from multilinear.engine.threads import run_all, run_map
 
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
 FINER = 0.6
 #: Squared errors in the trellis's steps: entries under the first are lost, and the rest are off by
 #: the second on average.
-LOST, OFF = 1.5, 0.35
+LOST, OFF = 1.0, 0.22
 #: Trailing directions go if no entry along them reaches this many of those steps.
 LEAST_KEPT = 2.2
 #: The elements that are transformed at a time.
@@ -76,11 +74,17 @@ class _Prepared(search.Prepared):
         return tiling, _transformed(tiling.cut(centred), tiling, self.step, centred.dtype)
 
     def _hold(self, core: Array) -> float:
-        self._core, self._choices = core, _split(core, self.tiling, self.step)
+        self._core, flat = core, core.ravel(order="K")
         self._learned: Learned | None = None
-        flat = core.ravel(order="K")
-        sample = flat[transform.drawn(flat.size, transform.SAMPLED_ENTRIES)]
-        self._squares = np.square(sample, dtype=float)
+        #: By the core's shape, the bytes of its bases and its mean.
+        self._heads: dict[Shape, list[bytes]] = {}
+        places = transform.drawn(flat.size, transform.SAMPLED_ENTRIES)
+        self._squares = np.square(flat[places], dtype=float)
+        # At low rates, the step is far coarser than the first guess.
+        self.peak = float(max(flat.max(), -flat.min()))
+        likely = min(self.step_for(self.aim), 4 * self.step)
+        self._choices = _split(core, self.tiling, max(likely, self.step))
+        self._squares = np.square(flat[places], dtype=float)
         self._tails = {axis: self._largest_from(axis) for axis in self.modes}
         return float(max(flat.max(), -flat.min()))
 
@@ -100,20 +104,21 @@ class _Prepared(search.Prepared):
     def quantised(self, step: float) -> Packed:
         from multilinear.codec.streams.quantiser import packed_by_trellis
 
-        step, head = FINER * step, Encoder()
+        step = FINER * step
         ranks = {
             a: max(1, int((tail > LEAST_KEPT * step).sum())) for a, tail in self._tails.items()
         }
         kept = windows.whole(replaced(self._core.shape, ranks))
         core = self._core[kept]
         form = self.tiling, self.modes, core.shape, self.offset, self.mean_step, self.double
-        layout = StreamsLayout(*form, step, STREAM_SIZE, 0)
-        grid = layout.grid
-        layout.write_bases(head, self.bases)
-        if self.mean is not None:
-            write_along(head, self.mean[kept], tuple(grid.inner))
-        streams, self._learned = packed_by_trellis(grid, core, self._choices, step, self._learned)
-        return Packed(replace(layout, head=len(head.to_bytes())), head.to_bytes() + streams)
+        layout = StreamsLayout(*form, step, STREAM_SIZE, ())
+        if core.shape not in self._heads:
+            heads = [pack_basis(self.bases[a].integers[:, : ranks[a]]) for a in self.modes]
+            heads += [] if self.mean is None else [pack_grid(layout.mean_grid, self.mean[kept])]
+            self._heads[core.shape] = heads
+        heads, choices = self._heads[core.shape], self._choices
+        streams, self._learned = packed_by_trellis(layout.grid, core, choices, step, self._learned)
+        return Packed(replace(layout, sizes=tuple(map(len, heads))), b"".join([*heads, streams]))
 
 
 STREAMS = Codec(StreamsLayout, search.encoders(_Prepared), pack_integers, unpack_integers)

@@ -11,7 +11,6 @@ from multilinear.codec.streams.symbols import (
     CORNER,
     DIRECT,
     FEATURE_BITS,
-    FEATURES,
     FIRST_CHOICE,
     FIRST_LENGTH,
     INNER,
@@ -56,38 +55,14 @@ def _level(predicted: int) -> int:
 
 
 @compiled
-def _refilled(state: int, words: Array, unread: int) -> tuple[int, int]:
-    if state < LEAST_STATE and unread > 0:
-        return state << WORD | words[at(unread - 1)], unread - 1
-    return state, unread
-
-
-@compiled
-def _read(
-    state: int, words: Array, unread: int, starts: Array, context: int
-) -> tuple[int, int, int]:
-    """The next number by rANS, and the state and the count of words that are left."""
-    slot, token = state & (1 << PRECISION) - 1, 0
-    while starts[at(context), at(token + 1)] <= slot:
-        token += 1
-    start, stop = starts[at(context), at(token)], starts[at(context), at(token + 1)]
-    state, unread = _refilled((stop - start) * (state >> PRECISION) + slot - start, words, unread)
-    number = token
-    if token >= DIRECT:
-        number, width = 4 + token % 4, token // 4 - 1
-        while width:
-            taken = (width - 1) % WORD + 1
-            number, width = number << taken | state & (1 << taken) - 1, width - taken
-            state, unread = _refilled(state >> taken, words, unread)
-    if number and context < FIRST_LENGTH:
-        number *= 1 - 2 * (state & 1)
-        state, unread = _refilled(state >> 1, words, unread)
-    return number, state, unread
+def _refilled(state: int, unread: int, word: int) -> tuple[int, int]:
+    is_low = (state < LEAST_STATE) & (unread > 0)
+    return state << WORD | word if is_low else state, unread - is_low
 
 
 @compiled
 def write(numbers: Array, contexts: Array, starts: Array, words: Array) -> int:
-    """The reverse of `_read`, from the last number to the first. Returns the count of words."""
+    """Code by rANS, from the last number to the first. Returns the count of words."""
     state = count = 0
 
     def pushed(state: int, count: int, start: int, size: int, bits: int) -> tuple[int, int]:
@@ -130,7 +105,7 @@ def walk(
     words: Array,
     examples: Array,
 ) -> int:
-    """Find each number's context. Given `starts`, also decode the numbers from `words`.
+    """Find each number's context. Given `starts`, also decode the numbers from `words[1:]`.
 
     `form` is a block's rows and columns, and whether it has a choice of bases. Any `examples` are
     filled with the features, the kind and the magnitude of evenly spread numbers.
@@ -144,37 +119,55 @@ def walk(
     # Running means of the magnitudes: at each place over the blocks, and by row within a block.
     usual, trail = np.zeros(area, np.int64), np.zeros(rows + 1, np.int64)
     every = len(numbers) // len(examples) + 1 if len(examples) else 0
-    state, unread, i, one = 0, len(words), 0, 1 << FEATURE_BITS
-    for _ in range(3):
-        state, unread = _refilled(state, words, unread)
+    state, unread, i = 0, len(words) - 1, 0
+    for _ in range(3 * is_decoding):
+        state, unread = _refilled(state, unread, words[unread])
 
-    def level_of(features: tuple[int, ...], kind: int, i: int) -> int:
-        predicted = 0
-        for k in range(FEATURES):
-            predicted += weights[at(kind), at(k)] * features[k]
+    # These two are nested so that they are inlined.
+    def read(state: int, unread: int, context: int) -> tuple[int, int, int]:
+        slot, token = state & (1 << PRECISION) - 1, 0
+        while starts[at(context), at(token + 1)] <= slot:
+            token += 1
+        start, stop = starts[at(context), at(token)], starts[at(context), at(token + 1)]
+        state = (stop - start) * (state >> PRECISION) + slot - start
+        state, unread = _refilled(state, unread, words[at(unread)])
+        number, width = (token, 0) if token < DIRECT else (4 + token % 4, token // 4 - 1)
+        while width:
+            taken = (width - 1) % WORD + 1
+            number, width = number << taken | state & (1 << taken) - 1, width - taken
+            state, unread = _refilled(state >> taken, unread, words[at(unread)])
+        has_sign = (number > 0) & (context < FIRST_LENGTH)
+        number *= 1 - 2 * (state & has_sign)
+        state, unread = _refilled(state >> has_sign, unread, words[at(unread)])
+        return number, state, unread
+
+    def level_of(f: tuple[int, ...], kind: int, i: int) -> int:
         if every and i % every == 0:
-            for k in range(FEATURES):
-                examples[i // every, k] = features[k]
-            examples[i // every, FEATURES] = kind
-            examples[i // every, FEATURES + 1] = min(abs(numbers[i]), 0xFFFF)
+            for k, value in enumerate((*f, kind, min(abs(numbers[i]), 0xFFFF))):
+                examples[i // every, k] = value
+        # Written out, since a loop over a tuple takes longer than all the rest.
+        w = weights[at(kind)]
+        predicted = w[0] * f[0] + w[1] * f[1] + w[2] * f[2] + w[3] * f[3] + w[4] * f[4]
+        predicted += w[5] * f[5] + w[6] * f[6] + w[7] * f[7] + w[8] * f[8] + w[9] * f[9]
+        predicted += w[10] * f[10] + w[11] * f[11] + w[12] * f[12] + w[13] * f[13]
         return _level(predicted)
 
     for block in range(blocks):
         left, above, before = neighbours[block, 0], neighbours[block, 1], neighbours[block, 2]
         lacks = int(before == blocks)
-        a, b, c = one * heads[2 * left], one * heads[2 * above], one * heads[2 * before]
-        alone = one * (left == blocks)
-        features = (a, b, c, min(a, b), min(a, b, c), alone, 0, 0, 0, 0, 0, 0, 0, one)
+        a, b, c = heads[2 * left], heads[2 * above], heads[2 * before]
+        alone = int(left == blocks)
+        features = (a, b, c, min(a, b), min(a, b, c), alone, 0, 0, 0, 0, 0, 0, 0, 1)
         contexts[i] = FIRST_LENGTH + level_of(features, 2 * LENGTH + lacks, i)
         if is_decoding:
-            numbers[i], state, unread = _read(state, words, unread, starts, int(contexts[i]))
+            numbers[i], state, unread = read(state, unread, np.int64(contexts[i]))
         length, choice, i = numbers[i], 0, i + 1
         if length >= rows + columns:
             return -1
         if has_choice and length > 1:
             contexts[i] = FIRST_CHOICE + heads[2 * (left if lacks else before) + 1]
             if is_decoding:
-                numbers[i], state, unread = _read(state, words, unread, starts, int(contexts[i]))
+                numbers[i], state, unread = read(state, unread, np.int64(contexts[i]))
             choice, i = numbers[i], i + 1
             if choice >= CHOICES:
                 return -1
@@ -185,33 +178,34 @@ def walk(
             first, last = max(0, wave - columns + 1), min(rows - 1, wave)
             if wave < rows:
                 trail[wave + 1] = trail[wave] if wave else 0
-            higher, to_go = trail[max(first, 1)], one * min(length - wave - 1, 16)
+            higher, to_go = trail[max(first, 1)], min(length - wave - 1, 16)
             for u in range(first, last + 1):
                 place = (u + MARGIN) * row + wave - u + MARGIN
                 p, x, y, z = own + place, left + place, above + place, before + place
                 recent, higher = (higher + trail[at(u + 1)]) >> 1, trail[at(u + 1)]
                 features = (
-                    one * sizes[at(p - 1)],
-                    one * sizes[at(p - row)],
-                    one * sizes[at(p - row - 1)] + one * sizes[at(p - row + 1)],
-                    one * sizes[at(p - 2)],
-                    one * sizes[at(p - 2 * row)],
-                    one * sizes[at(p - 3)] + one * sizes[at(p - 4)],
-                    one * sizes[at(p - 3 * row)] + one * sizes[at(p - 4 * row)],
-                    one * sizes[at(x)] + one * sizes[at(y)],
-                    one * sizes[at(z)],
-                    one * sizes[at(z + 1)] + one * sizes[at(z + row)],
+                    np.int64(sizes[at(p - 1)]),
+                    np.int64(sizes[at(p - row)]),
+                    np.int64(sizes[at(p - row - 1)]) + sizes[at(p - 2 * row + 1)],
+                    np.int64(sizes[at(p - 2)]),
+                    np.int64(sizes[at(p - 2 * row)]),
+                    np.int64(sizes[at(p - 3)]) + sizes[at(p - 4)],
+                    np.int64(sizes[at(p - 3 * row)]) + sizes[at(p - 4 * row)],
+                    np.int64(sizes[at(x)]) + sizes[at(y)],
+                    np.int64(sizes[at(z)]),
+                    np.int64(sizes[at(z + 1)]) + sizes[at(z + row)],
                     recent >> 4,
                     usual[at(place)] >> 4,
-                    to_go >> 3,
-                    one,
+                    to_go,
+                    1,
                 )
                 kind = (INNER + choice if u < wave else SIDE) if u else (TOP if wave else CORNER)
                 context = 2 * level_of(features, 2 * kind + lacks, i) + (phase & 1)
                 contexts[at(i)] = context
                 if is_decoding:
-                    numbers[at(i)], state, unread = _read(state, words, unread, starts, context)
-                size, phase = min(abs(numbers[at(i)]), 0xFFFF), trellis[at(phase), numbers[i] & 1]
+                    numbers[at(i)], state, unread = read(state, unread, context)
+                number = numbers[at(i)]
+                size, phase = min(abs(number), 0xFFFF), trellis[at(phase), at(number & 1)]
                 sizes[at(p)], fine, i = size, size << FEATURE_BITS + 4, i + 1
                 trail[at(u + 1)] = recent + (fine - recent >> 2)
                 usual[at(place)] += fine - usual[at(place)] >> 3
@@ -370,17 +364,21 @@ def expand(
                 if not is_tiled:
                     out[at(place), at(u), at(wave - u)] = value
                     continue
-                while height <= u:
+                while height <= u | 3:
                     for v in range(columns):
                         half[at(height), at(v)] = 0
                     height += 1
                 for v in range(columns):
                     half[at(u), at(v)] += value * bases[at(across), at(wave - u), at(v)]
-        for u in range(height):
+        # Four rows at a time, which a tile's side is a multiple of.
+        for u in range(0, height, 4):
             for y in range(rows):
-                weight = bases[at(down), at(u), at(y)]
+                a, b = bases[at(down), at(u), at(y)], bases[at(down), at(u + 1), at(y)]
+                c, d = bases[at(down), at(u + 2), at(y)], bases[at(down), at(u + 3), at(y)]
                 for v in range(columns):
-                    out[at(place), at(y), at(v)] += weight * half[at(u), at(v)]
+                    first = a * half[at(u), at(v)] + b * half[at(u + 1), at(v)]
+                    second = c * half[at(u + 2), at(v)] + d * half[at(u + 3), at(v)]
+                    out[at(place), at(y), at(v)] += first + second
 
 
 @compiled

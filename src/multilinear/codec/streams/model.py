@@ -14,13 +14,14 @@ from multilinear.codec.streams.symbols import (
     KINDS,
     LENGTH,
     PRECISION,
+    SCALES,
     TOKENS,
     WEIGHT_BITS,
 )
 from multilinear.engine.arrays import Array
 
 #: A kind with fewer non-zero examples than this takes the common weights, which cost no bytes.
-FEWEST_EXAMPLES = 150
+FEWEST_EXAMPLES = 80
 #: The counts that can be stored: three to an octave.
 _COUNTS = np.array([0, *sorted({size << n >> 2 for n in range(38) for size in (4, 5, 6)})])
 MOST_BYTES = KINDS * FEATURES + CONTEXTS * (1 + TOKENS)
@@ -68,7 +69,7 @@ class Model:
 
 
 def weights_of(roots: Array) -> Array:
-    return np.square(roots, dtype=np.int64)
+    return np.asarray(np.square(roots, dtype=np.int64) * SCALES)
 
 
 def bits_of(counts: Array) -> Array:
@@ -86,7 +87,10 @@ def bits_of(counts: Array) -> Array:
 def fitted_roots(examples: Array) -> Array:
     """From rows of features, kind and magnitude."""
     kinds, sizes = examples[:, FEATURES], examples[:, FEATURES + 1].astype(float)
-    features, weights = examples[:, :FEATURES] / (1 << FEATURE_BITS), np.zeros((KINDS, FEATURES))
+    features, weights = (
+        examples[:, :FEATURES] * SCALES / (1 << FEATURE_BITS),
+        np.zeros((KINDS, FEATURES)),
+    )
     is_length = kinds // 2 == LENGTH
     for group, shared in ((is_length, slice(2)), (~is_length, slice(2, None))):
         weights[shared] = _fitted(features[group], sizes[group], np.full(FEATURES, 1 / FEATURES))

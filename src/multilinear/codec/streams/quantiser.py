@@ -15,14 +15,14 @@ from multilinear.engine.arrays import Array, Tile
 from multilinear.engine.threads import run_map
 
 #: A bit is worth this much squared error, in the trellis's steps.
-PRICE = 0.4
+PRICE = 0.25
 #: The draft that gives the trellis its contexts is in double steps. It rounds up from 1 - LIFT, and
 #: a block of it ends with the last entry over LEAST.
-LIFT, LEAST = 0.4, 0.7
+LIFT, LEAST = 0.55, 0.75
 #: Weights and prices are learned from streams of this size, until so many numbers have been seen.
 SAMPLE_STREAM, SAMPLE_NUMBERS, MOST_SAMPLED = 1 << 16, 120_000, 48
 #: They are learned in so many turns, and again for a step that differs by this factor.
-TURNS, NEAR = 2, 1.3
+TURNS, NEAR = 1, 1.3
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,10 @@ PRECISION = 15
 #: The coder's state takes in a word of this many bits whenever it falls under LEAST_STATE.
 WORD, LEAST_STATE = 16, 1 << 31
 
-#: A predicted magnitude is a weighted sum of features, and both have this many fractional bits.
-FEATURES, FEATURE_BITS, WEIGHT_BITS = 14, 4, 12
+#: A predicted magnitude is a weighted sum of features. Weights have WEIGHT_BITS fractional bits,
+#: and so do the features, FEATURE_BITS of them, once they are multiplied by their scales.
+SCALES = np.array([*[16] * 10, 1, 1, 2, 16])
+FEATURES, FEATURE_BITS, WEIGHT_BITS = len(SCALES), 4, 12
 #: Each axis of a tile is transformed whole, in halves or in quarters.
 SPLITS = 3
 CHOICES = SPLITS**2

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from multilinear.codec import windows
-from multilinear.codec.decomposed import Decomposed, read_along, write_along
+from multilinear.codec.decomposed import Decomposed
 from multilinear.codec.gaps import IN_CACHE, rounded
 from multilinear.codec.transform import Basis
 from multilinear.codec.waves.entropy import Decoder, Encoder
@@ -54,17 +54,27 @@ class Chunk:
 
     def to_bytes(self) -> bytes:
         encoder, layout = Encoder(), self.layout
-        layout.write_bases(encoder, self.bases)
+        for axis in layout.modes:
+            # A wave per column, so that each is predicted from the one before.
+            encoder.write(self.bases[axis].integers.T[:, None, :])
+        waves = wave_axes(layout.core_shape, layout.modes)
         for tensor in (self.core,) if self.mean is None else (self.mean, self.core):
-            write_along(encoder, tensor, wave_axes(layout.core_shape, layout.modes))
+            encoder.write(np.moveaxis(tensor, waves, range(len(waves)))[(None,) * (2 - len(waves))])
         return encoder.to_bytes()
 
     @classmethod
     def from_bytes(cls, content: bytes, layout: WavesLayout, shape: Shape) -> "Chunk":
         decoder, ranks = Decoder(content), layout.core_shape
-        bases, waves = layout.read_bases(decoder, shape), wave_axes(ranks, layout.modes)
-        mean = None if layout.mean_step is None else read_along(decoder, (1, *ranks[1:]), waves)
-        return cls(layout, read_along(decoder, ranks, waves), bases, mean)
+        tiled, waves = layout.tiling.shape(shape), wave_axes(ranks, layout.modes)
+
+        def read(shape: Shape) -> Array:
+            ordered = [shape[axis] for axis in dict.fromkeys([*waves, *range(len(shape))])]
+            tensor = decoder.read((*[1] * (2 - len(waves)), *ordered)).reshape(ordered)
+            return np.moveaxis(tensor, range(len(waves)), waves)
+
+        bases = {a: Basis(decoder.read((ranks[a], 1, tiled[a]))[:, 0].T) for a in layout.modes}
+        mean = None if layout.mean_step is None else read((1, *ranks[1:]))
+        return cls(layout, read(ranks), bases, mean)
 
     def to_array(self, shape: Shape, dtype: DType, base: Array | None) -> Array:
         """The block as it is given back: added to any `base`, in its dtype, rounded and clipped."""
