@@ -27,6 +27,7 @@ from unittest import mock
 import numpy as np
 from mutations import damage_archive, damage_model
 from PIL import Image
+from small_streams import in_streams
 from threadpoolctl import threadpool_limits
 
 import multilinear as ml
@@ -34,7 +35,7 @@ from multilinear.cli.main import build_parser
 from multilinear.cli.terminal import show
 
 GOLDEN = Path(__file__).resolve().parent / "golden"
-#: The caps on one case.
+#: The caps on one case. Times are the processor's, so that a busy machine fuzzes as much.
 MEMORY, FILE_SIZE, SECONDS = 2 * 10**9, 3 * 10**8, 20
 PARSER = build_parser()
 
@@ -107,6 +108,11 @@ def valid_archives(images):
     ml.compress(images, "ranks.mlz", ranks=(3, 2))
     ml.compress(np.ma.masked_less(images, 90), "masked.mlz", abs_error=2)
     ml.compress(np.where(images < 90, np.nan, images), "holes.mlz")
+    with in_streams(1 << 10):
+        ml.compress("mixed", "streams-parts.mlz")
+        ml.compress(images, "streams-ranks.mlz", ranks=(3, 2))
+        ml.compress(np.sin(np.arange(5000) / 9), "streams-signal.mlz", abs_error=1e-3)
+        ml.compress(np.sin(ramp[:2] / 50) * np.eye(100)[::-1], "streams-tiles.mlz", rmse=1e-3)
     return [(path, None) for path in [*GOLDEN.glob("*.mlz"), *Path().glob("*.mlz")]]
 
 
@@ -159,7 +165,7 @@ def gallery_uses(x):
 def archive_uses(_):
     yield partial(command, "info", "file")
     yield partial(initialised, partial(ml.decompress, "file"))
-    for only in (-1, slice(1, 3), "p0/1.png"):
+    for only in (-1, slice(1, 3), "p0/1.png", ":,1", "...,2:5"):
         yield partial(ml.decompress, "file", only)
     yield partial(command, "decompress", "file", "-o", "out/array.npy")
     for suffix in ("npz", "nc", "nii", "tif"):
@@ -193,16 +199,16 @@ def fuzz(reader, numbers, minutes):
     write_images("images", images)
     seeds = [(path.name, path.read_bytes(), x) for path, x in make_valid(images)]
     seeds.sort(key=lambda seed: seed[0])
-    counts, faults, deadline = Counter(opened=0, refused=0, faults=0), set(), time.monotonic()
+    counts, faults, deadline = Counter(opened=0, refused=0, faults=0), set(), time.process_time()
     deadline += 60 * minutes
-    for number in itertools.takewhile(lambda _: time.monotonic() < deadline, numbers):
+    for number in itertools.takewhile(lambda _: time.process_time() < deadline, numbers):
         name, content, x = seeds[number % len(seeds)]
         Path("file").write_bytes(damage(content, Random(number)))
         # A crash leaves this behind, in the temporary folder.
         Path("case").write_text(f"{reader} {number}")
-        signal.alarm(SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS)
         # The alarm cannot interrupt compiled code.
-        faulthandler.dump_traceback_later(3 * SECONDS, exit=True)
+        faulthandler.dump_traceback_later(15 * SECONDS, exit=True)
         try:
             counts[outcome(uses(x))] += 1
         except KeyboardInterrupt:
@@ -215,7 +221,7 @@ def fuzz(reader, numbers, minutes):
             if kind not in faults:
                 print(f"{reader} {number} ({name}): {kind}: {str(error)[:150]!r}", flush=True)
             faults.add(kind)
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         faulthandler.cancel_dump_traceback_later()
         shutil.rmtree("out", ignore_errors=True)
     return counts
@@ -232,13 +238,13 @@ def interrupt(*_):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("readers", nargs="+", choices=READERS)
-    parser.add_argument("--minutes", type=float, default=10, help="for each reader")
+    parser.add_argument("--minutes", type=float, default=10, help="of processor time, each")
     parser.add_argument("--cases", type=int, default=sys.maxsize, help="for each reader")
     parser.add_argument("--first", type=int, default=0, help="a case's number is its seed")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     resource.setrlimit(resource.RLIMIT_FSIZE, (FILE_SIZE, FILE_SIZE))
-    signal.signal(signal.SIGALRM, interrupt)
+    signal.signal(signal.SIGPROF, interrupt)
     faulthandler.enable()
     numbers, faults = range(arguments.first, arguments.first + arguments.cases), 0
     for reader in arguments.readers:

@@ -11,6 +11,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from multilinear.codec import container as archive_file
+from multilinear.codec.index import digest_of
 from multilinear.io import model_file as container
 
 INTEGERS = [0, 1, 2, 3, -1, 64, 65, 1000, 10**6, 2**31, 2**40, 2**63, 2**64, -(2**63), 10**400]
@@ -219,7 +220,16 @@ def join_archive(text, chunks):
 
 
 def describe_chunk(entry, content):
-    entry.update(size=len(content), digest=b64encode(archive_file.digest_of(content)).decode())
+    entry.update(size=len(content), digest=b64encode(digest_of(content)).decode())
+
+
+def damage_streams(content, start, random):
+    """Change bytes of the model at `start`, inside its compression, or of the streams after it."""
+    unzip = zlib.decompressobj(-15)
+    parts = [bytearray(unzip.decompress(content[start:])), bytearray(unzip.unused_data)]
+    for part in random.choices([part for part in parts if part], k=random.choice([1, 3, 30])):
+        part[random.randrange(len(part))] = random.choice([0, 1, 255, random.randrange(256)])
+    return content[:start] + zlib.compress(parts[0], wbits=-15) + parts[1]
 
 
 def damage_archive(content, random):
@@ -229,7 +239,10 @@ def damage_archive(content, random):
     entries = _stored(index)
     number = random.randrange(len(entries))
     entry, kind = entries[number], random.random()
-    if kind < 0.2:
+    if "sizes" in entry.get("layout", ()) and random.random() < 0.4:
+        chunks[number] = damage_streams(chunks[number], sum(entry["layout"]["sizes"]), random)
+        describe_chunk(entry, chunks[number])
+    elif kind < 0.2:
         chunks[number] = damage_bytes(chunks[number], random)
         if random.random() < 0.8:
             chunks[number] += bytes(-len(chunks[number]) % 4)

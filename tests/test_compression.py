@@ -19,7 +19,8 @@ from tensorly.datasets import load_indian_pines
 
 import multilinear as ml
 from multilinear.codec import container as archive_file
-from multilinear.codec import layers, parts
+from multilinear.codec import layers
+from multilinear.codec.index import digest_of
 from multilinear.codec.waves.entropy import Decoder, Encoder
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -40,17 +41,6 @@ def test_integers_survive_coding(shape, power, spike):
     decoder = Decoder(encoder.to_bytes())
     for tensor in tensors:
         assert np.array_equal(decoder.read(tensor.shape), tensor)
-
-
-@given(st.lists(st.integers(1, 7), min_size=3, max_size=5), st.floats(0, 1))
-def test_blocks_that_end_early_survive_coding(shape, share):
-    rng, encoder = np.random.default_rng(shape), Encoder()
-    tensor = rng.integers(-300, 300, shape) * (rng.random(shape) < share**4)
-    encoder.write_blocks(tensor)
-    places, values = Decoder(encoder.to_bytes()).read_blocks(tensor.shape)
-    found = np.zeros_like(tensor)
-    found[places] = values
-    assert np.array_equal(found, tensor)
 
 
 def test_coding_comes_close_to_the_entropy(rng):
@@ -331,7 +321,7 @@ class TestDamage:
             index = archive.index
         part = change_part(index.parts[0])
         chunk = chunk or path.read_bytes()[12 : 12 + part.chunks[0].size]
-        entry = dataclasses.replace(part.chunks[0], digest=archive_file.digest_of(chunk))
+        entry = dataclasses.replace(part.chunks[0], digest=digest_of(chunk))
         index = dataclasses.replace(index, parts=(dataclasses.replace(part, chunks=(entry,)),))
         path.write_bytes(archive_file.header() + chunk + archive_file.trailer(index))
 
@@ -411,13 +401,6 @@ def test_golden_archives_give_their_recorded_values(name):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
 
 
-def test_the_golden_archive_in_blocks():
-    with archive_file.open_archive(GOLDEN / "v2-blocks.mlz") as archive:
-        assert archive.index.parts[0].chunks[0].layout.in_blocks
-    expected = np.load(GOLDEN / "v2-blocks.npz")["expected"]
-    np.testing.assert_allclose(ml.decompress(GOLDEN / "v2-blocks.mlz"), expected, rtol=0, atol=1e-9)
-
-
 @dataclasses.dataclass(frozen=True)
 class Verbatim(layers.Layout):
     length: int
@@ -428,20 +411,20 @@ class Verbatim(layers.Layout):
     def decoding_bytes(self, shape):
         return 8 * self.length, 0
 
-    def decode(self, content, shape, dtype, base):
-        return np.frombuffer(content, dtype).reshape(shape)
+    def decode(self, content, shape, dtype, base, window):
+        return np.frombuffer(content, dtype).reshape(shape)[window]
 
 
 def test_an_archive_is_read_by_the_codec_that_it_names(tmp_path, rng, monkeypatch):
     def store(block, leading, *_):
         errors = np.zeros(block.shape[:leading])
-        return layers.Coded(Verbatim(block.size), block.tobytes(), errors, lambda *_: block)
+        return layers.Coded(Verbatim(block.size), block.tobytes(), errors, block)
 
     x, path = rng.random((3, 4, 5)), tmp_path / "x.mlz"
     with monkeypatch.context() as patch:
-        patch.setitem(archive_file.CODECS, "plain", layers.Codec(Verbatim, store, store, store, 8))
-        patch.setattr(archive_file, "CODEC", "plain")
-        patch.setattr(parts, "CODEC", "plain")
+        plain = layers.Codec(Verbatim, layers.Encoders(*[store] * 4), None, None)
+        patch.setitem(archive_file.CODECS, "plain", plain)
+        patch.setattr(archive_file, "SMALL", "plain")
         ml.compress(x, path)
         assert np.array_equal(ml.decompress(path), x)
         assert ml.decompress(GOLDEN / "v1-array.mlz").size

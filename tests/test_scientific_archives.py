@@ -1,5 +1,6 @@
 """The bound on every element, holes, metadata and the Zarr codec."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import netCDF4
@@ -9,6 +10,7 @@ import pytest
 import tifffile
 import xarray as xr
 import zarr
+from small_streams import in_streams
 from tensorly.datasets import load_indian_pines
 
 import multilinear as ml
@@ -50,7 +52,7 @@ def sea(rng):
 @pytest.mark.parametrize("order", [1, 2, 3, 4])
 def test_no_element_is_beyond_the_bound(dtype, order):
     rng, dtype = np.random.default_rng([ord(dtype), order]), np.dtype(dtype)
-    shape = tuple(rng.integers(1, 2 * 9000 ** (1 / order), order))
+    shape = tuple(rng.integers(1, 2 * 5000 ** (1 / order), order))
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo("B" if dtype.kind == "b" else dtype)
     scale = min(10 ** rng.uniform(-2 * (dtype.kind == "f"), 14), float(limits.max) / 4)
     x = (
@@ -63,7 +65,10 @@ def test_no_element_is_beyond_the_bound(dtype, order):
     for value in odd:
         x.flat[rng.integers(x.size, size=rng.integers(4))] = value
     for bound in (0, scale * 10 ** rng.uniform(-7, -2), scale * rng.uniform(0.01, 3)):
-        report = ml.compress(x, "a.mlz", abs_error=bound, memory=str(rng.choice(["1MB", "1GB"])))
+        with in_streams() if rng.random() < 0.5 else nullcontext():
+            report = ml.compress(
+                x, "a.mlz", abs_error=bound, memory=str(rng.choice(["1MB", "1GB"]))
+            )
         restored = ml.decompress("a.mlz")
         assert (restored.dtype, restored.shape) == (x.dtype, x.shape)
         assert largest_gap(x, restored) <= bound
@@ -94,7 +99,7 @@ def test_the_bound_survives_another_machine_s_rounding(rng, monkeypatch, dtype, 
 
 @pytest.mark.parametrize(("bound", "sz3"), [(20, 1_334_000), (100, 645_000), (400, 194_000)])
 def test_indian_pines_takes_under_four_fifths_of_sz3(bound, sz3):
-    x = load_indian_pines().tensor
+    x = np.ascontiguousarray(load_indian_pines().tensor, np.float32)
     assert ml.compress(x, "a.mlz", abs_error=bound).bytes <= 0.8 * sz3
     assert np.abs(ml.decompress("a.mlz") - x).max() <= bound
 

@@ -22,7 +22,7 @@ def gaps(original: Array, restored: Array) -> Array:
 
 
 def whole_bound(bound: float, dtype: DType) -> float:
-    """What the `gaps` may reach. Between whole numbers, it is a whole number and compares exactly."""
+    """What the `gaps` may reach. For whole numbers it is one too, and so compares exactly."""
     return bound if dtype.kind == "f" else floor(bound)
 
 

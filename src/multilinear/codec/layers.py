@@ -60,8 +60,9 @@ class Encoders:
 
     #: A root mean square error, and any base that the layer adds to.
     within_error: Callable[[Array, int, float, Array | None], Coded]
-    #: From a block and an error that is only an aim, the layout, the bytes and what they restore.
-    near_error: Callable[[Array, float], tuple[Layout, bytes, Array]]
+    #: From a block, a likely error, and the bits per element that any error would cost to mend:
+    #: the layout and the bytes that are cheapest in all, and what they restore.
+    for_mending: Callable[[Array, float, Callable[[float], float]], tuple[Layout, bytes, Array]]
     within_bytes: Callable[[Array, int, int], Coded]
     #: Ranks by axis, and the peak of the values.
     at_ranks: Callable[[Array, int, Mapping[int, int], float], Coded]
@@ -152,10 +153,10 @@ def decode(
             run = slice(int(seen[0]), int(seen[-1]) + 1)
             own = (*windows.whole((1,) * (leading - 1)), run, *window[leading:])
             base = np.zeros(windows.extents(own), dtype)
-            rows, index = (*[0] * (leading - 1), seen - run.start), tuple(places[seen].T)
-            base[rows] = block[index]
+            rows, index = seen - run.start, tuple(places[seen].T)
+            base.reshape(-1, *base.shape[leading:])[rows] = block[index]
             restored = layer.layout.decode(stream, layer.shape(shape, leading), dtype, base, own)
-            block[index] = restored[rows]
+            block[index] = restored.reshape(-1, *base.shape[leading:])[rows]
     return block
 
 

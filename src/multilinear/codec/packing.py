@@ -53,6 +53,8 @@ NARROW_BYTES, WIDE_BYTES, PATCHING_BYTES = 40, 80, 120
 #: Loading the compiled codec takes 0.4 s, which so many elements repay. Its model takes several
 #: hundred bytes in each chunk, so only chunks of the second size count.
 LARGE_ARCHIVE, LARGE_CHUNK = 2_000_000, 100_000
+#: The compiler itself takes over 100 MB, which a smaller budget than this has no room for.
+LARGE_MEMORY = 400_000_000
 #: A large part has at least this many chunks, so that one sample is quick to reach.
 FEWEST_CHUNKS = 40
 
@@ -285,7 +287,7 @@ class _Tally:
 
 
 def _write(file: BinaryIO, contents: Contents, target: Target, memory: int, large: int) -> Index:
-    """Write the header, the chunks, the attachments and the index. `large` elements are compiled for."""
+    """Write the whole file. From `large` elements on, the compiled codec is used."""
     writer = _PartWriter(file, contents, target, memory, large)
     file.write(container.header())
     parts = list(map(writer.write, contents.parts, writer.ranks, writer.tiles))
@@ -309,7 +311,9 @@ class _PartWriter:
         pairs = zip(contents.parts, self.tiles, strict=True)
         bulk = sum(part.size for part, cuts in pairs if part.size >= LARGE_CHUNK * len(cuts))
         is_large = bulk >= max(large, sum(part.size for part in contents.parts) / 2)
-        self.codec_name = container.LARGE if is_large else container.SMALL
+        self.codec_name = (
+            container.LARGE if is_large and memory >= LARGE_MEMORY else container.SMALL
+        )
         self.codec = container.CODECS[self.codec_name]
         #: For a ratio: the bytes allowed per raw byte, and those that earlier chunks left over.
         self.rate, self.unspent = _rate(contents, n_chunks, target.ratio), 0

@@ -5,6 +5,7 @@ number of steps of about twice the bound, and any that this cannot mend is kept 
 """
 
 from dataclasses import dataclass, replace
+from math import erfc, sqrt
 
 import numpy as np
 
@@ -21,9 +22,10 @@ LARGEST = 1e90
 MOST_BOUNDS = 2.0**33
 #: Another machine's inverse transform differs by less than this share of the values' range.
 DRIFT = 1e-10
-#: The prediction aims at this share of the bound, at which few elements need a step. Where that
-#: takes over `DENSE` bits an element, it is cheaper to aim at the second and give most a step.
-FINE_AIM, COARSE_AIM, DENSE = 0.4, 1.6, 1.5
+#: The prediction is made ready for errors of this share of the bound, at which few need a step.
+LIKELY = 0.4
+#: Real errors miss the bound about as often as normal ones that are this much wider.
+TAILS = 1.1
 
 
 @dataclass(frozen=True)
@@ -82,24 +84,23 @@ def within_bound(
     # Rounding to whole numbers takes up half a unit for nothing.
     reach = bound + 0.5 * (block.dtype.kind != "f")
     apart = _out_of_reach(block, holes, reach)
-    values, found = exact.filled(block, apart, DOUBLE), []
-    original = (
-        np.ma.MaskedArray(np.where(apart, block.dtype.type(0), block), apart)
-        if apart.any()
-        else block
+    values = exact.filled(block, apart, DOUBLE)
+    reach_of_layer = reach if observed(values) else 1.0
+    layout, content, predicted = codec.encode.for_mending(
+        values, LIKELY * reach_of_layer, lambda rmse: _step_bits(TAILS * rmse / reach_of_layer)
     )
-    for aim in (FINE_AIM, COARSE_AIM):
-        rmse = aim * reach if observed(values) else 1.0
-        layout, content, predicted = codec.encode.near_error(values, rmse)
-        patch, rest, restored = _patched(codec, block, values, predicted, bound, reach)
-        errors, layer = (
-            squared_errors(original, restored, leading),
-            Layer(None, layout, len(content)),
-        )
-        found.append((Stack(content + rest, [layer], errors, restored), patch))
-        if 8 * len(content) < DENSE * block.size:
-            break
-    return min(found, key=lambda coded: len(coded[0].content))
+    patch, rest, restored = _patched(codec, block, values, predicted, bound, reach)
+    if apart.any():
+        block = np.ma.MaskedArray(np.where(apart, block.dtype.type(0), block), apart)
+    errors = squared_errors(block, restored, leading)
+    return Stack(content + rest, [Layer(None, layout, len(content))], errors, restored), patch
+
+
+def _step_bits(deviation: float) -> float:
+    """The entropy of the steps that mend normal errors of this `deviation`, in bounds."""
+    beyond = [erfc(edge / sqrt(2) / max(deviation, 1e-3)) for edge in range(1, 60, 2)]
+    shares = -np.diff([1, *beyond, 0])
+    return float(beyond[0] - shares @ np.log2(shares + 1e-300))
 
 
 def _out_of_reach(block: Array, holes: Array | None, reach: float) -> Array:

@@ -29,6 +29,10 @@ CLOSE_ENOUGH, MARGIN = 0.01, 2e-4
 ADDED_TO_RANKS = 0.05
 #: No move of a search scales the step by more than this.
 STRIDE = 50.0
+#: At any step, a bit less adds this much squared error, in steps: 2 ln 2 times a step's 1 / 12.
+ERROR_PER_BIT = 0.115
+#: The multiples of the first guess that are considered for a layer whose errors are mended.
+MENDING_STEPS = 2 ** np.arange(-0.5, 3.1, 0.25)
 
 #: By axis.
 Ranks = Mapping[int, int]
@@ -117,13 +121,24 @@ class Prepared(ABC):
 
 
 def encoders(kind: type[Prepared]) -> Encoders:
-    searches = _within_error, _near_error, _within_bytes, _at_ranks
-    return Encoders(*(partial(search, kind) for search in searches))  # type: ignore[arg-type]
+    return Encoders(
+        partial(_within_error, kind),
+        partial(_for_mending, kind),
+        partial(_within_bytes, kind),
+        partial(_at_ranks, kind),
+    )
 
 
-def _near_error(kind: type[Prepared], block: Array, rmse: float) -> tuple[Layout, bytes, Array]:
+def _for_mending(
+    kind: type[Prepared], block: Array, rmse: float, mending_bits: Callable[[float], float]
+) -> tuple[Layout, bytes, Array]:
+    """The step is chosen from the core alone, so the block is coded only once."""
     prepared = kind(block, rmse, None, None)
-    quantised = prepared.quantised(prepared.step_for(min(rmse, 1e100) ** 2 * block.size))
+    steps = np.clip(prepared.step * MENDING_STEPS, *prepared.step_range)
+    errors = np.array([prepared.squared_error(step) for step in steps]) / block.size
+    saved = np.diff(errors) / steps[1:] / steps[:-1] / ERROR_PER_BIT
+    bits = [mending_bits(sqrt(error)) for error in errors] - np.append(0, saved.cumsum())
+    quantised = prepared.quantised(float(steps[bits.argmin()]))
     restored = quantised.to_array(block.shape, block.dtype, None)
     return quantised.layout, quantised.to_bytes(), restored
 

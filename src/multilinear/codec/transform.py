@@ -95,7 +95,7 @@ Transform = Callable[[Array, Tiling, float, DType, float], Transformed]
 
 
 def bits_of_each(values: Array, step: float) -> Array:
-    """Twice the bits that each value takes at `step`, counting what is lost as the bits it saves."""
+    """Twice each value's bits at `step`, counting what is lost as the bits that it saves."""
     scaled = values * (KNEE / step)
     scaled *= scaled
     scaled += 1

@@ -62,7 +62,7 @@ def decompress(
     Images of several sizes or depths come back as a dict, by name. Transparency is a last channel,
     and a masked array comes back masked.
     `only` picks an image by its name, or indices and runs along any axes, such as `np.s_[:, 5]`,
-    and decodes little else. With `return_labels`, the result is a pair: that, and its labels or None.
+    and decodes little else. With `return_labels`, the result is that and its labels or None.
 
     With `out`, it is written there with any labels and metadata, and the result says what was
     written. That is a folder for images, or a `.npy`, `.npz`, `.nc`, `.nii`, `.nii.gz` or `.tif`

@@ -15,13 +15,13 @@ from multilinear.codec.streams.integers import unpack_basis, unpack_grid
 from multilinear.codec.streams.symbols import TRELLIS
 from multilinear.codec.transform import Basis
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile
+from multilinear.engine.arrays import DOUBLE, Array, DType, Factors, Shape, Tile
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
 from multilinear.engine.threads import run_all
 
 TILE_SIDES = (8, 16, 32)
-MOST_STREAMS, LARGEST_STREAM = 4096, 1 << 22
+MOST_STREAMS, LARGEST_STREAM = 1 << 14, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -63,35 +63,29 @@ class StreamsLayout(Decomposed):
 
         grid, working, (tiled_window, crop) = self.grid, self.working, self.tiling.around(window)
         *heads, core = (content[a:b] for a, b in pairwise([0, *accumulate(self.sizes), None]))
-        factors, tiled, side = {}, self.tiling.shape(shape), self.tiling.side
-        for axis, head in zip(self.modes, heads, strict=False):
-            basis = Basis(unpack_basis(head, tiled[axis], self.core_shape[axis]))
-            factors[grid.order.index(axis)] = basis.orthonormal()[tiled_window[axis]].T
-        bases = cosines(side, working) if grid.has_tiles else np.zeros((0, 1, 1), working)
+        factors, slabs = self._factors(heads, shape, tiled_window), grid.slabs(tiled_window)
+        bases = cosines(self.tiling.side, working) if grid.has_tiles else None
         mean = None if self.mean_step is None else self._mean(heads[-1], self.mean_step, bases)
         coder = Coder(grid, TRELLIS, grid.has_tiles)
         read = coder.reader(core)
-        slabs = grid.slabs(tiled_window)
+        # The compiled loop cannot store booleans or float16.
         is_direct = base is None and dtype.char not in "?e"
         out = np.empty(windows.extents(tiled_window), dtype if is_direct else working)
 
         def restore(region: Tile) -> None:
-            values = np.empty((*windows.extents(region), *grid.block_shape), working)
-            coder.fill(values, read, region, self.step, bases)
+            values = coder.blocks(read, region, self.step, working, bases)
             if mean is not None:
                 values += mean[region]
-            values, cuts = (
-                grid.cropped(values, tiled_window),
-                dict(zip(grid.outer, region, strict=True)),
-            )
+            values = grid.cropped(values, tiled_window)
             if len(slabs) > 1:
                 values = kernels.contract(values, factors)
-            for axis in kernels.contraction_order(values.shape, factors) if len(slabs) == 1 else ():
-                values = Data(Source(values), working).project({axis: factors[axis]})
-            place = tuple(
-                cut if a in self.modes else cuts.get(a, cut) for a, cut in enumerate(tiled_window)
-            )
-            coder.put(values, out, windows.within(place, tiled_window), self.offset)
+            else:  # The threads share each product instead.
+                for axis in kernels.contraction_order(values.shape, factors):
+                    values = Data(Source(values), working).project({axis: factors[axis]})
+            place = list(tiled_window)
+            for axis, cut in zip(grid.outer, region, strict=True):
+                place[axis] = place[axis] if axis in self.modes else cut
+            coder.put(values, out, windows.within(tuple(place), tiled_window), self.offset)
 
         run_all(restore, slabs)
         block = self.tiling.joined(out)[crop]
@@ -99,12 +93,20 @@ class StreamsLayout(Decomposed):
             return block
         return rounded(block if base is None else block + base.astype(DOUBLE), dtype).astype(dtype)
 
-    def _mean(self, content: bytes, step: float, bases: Array) -> Array:
+    def _factors(self, heads: list[bytes], shape: Shape, window: Tile) -> Factors:
+        """What expands the core to a tiled `window`, by the axes' places in the grid's order."""
+        factors, tiled, order = {}, self.tiling.shape(shape), self.grid.order
+        for axis, head in zip(self.modes, heads, strict=False):
+            basis = Basis(unpack_basis(head, tiled[axis], self.core_shape[axis])).orthonormal()
+            factors[order.index(axis)] = basis[window[axis]].T.astype(self.working)
+        return factors
+
+    def _mean(self, content: bytes, step: float, bases: Array | None) -> Array:
         """As blocks, like those that the streams give."""
         grid, own = self.grid, self.mean_grid
         integers = unpack_grid(own, content, windows.whole(own.shape))
         mean = (grid.blocks_of(integers) * step).astype(self.working)
-        mean = bases[0].T @ mean @ bases[0] if grid.has_tiles else mean
+        mean = mean if bases is None else bases[0].T @ mean @ bases[0]
         return np.broadcast_to(mean, (*grid.counts, *grid.block_shape))
 
 

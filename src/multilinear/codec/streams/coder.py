@@ -1,10 +1,9 @@
 """A grid of blocks as bytes: a model and the streams' lengths under zlib, and then the streams."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,11 +13,9 @@ from multilinear.codec.streams import loops
 from multilinear.codec.streams.grid import Grid
 from multilinear.codec.streams.model import MOST_BYTES, Model, fitted_roots, weights_of
 from multilinear.codec.streams.symbols import CONTEXTS, FEATURES, KINDS, TOKENS
-from multilinear.engine.arrays import Array, Tile
-from multilinear.engine.blocks import shape_of
+from multilinear.engine.arrays import Array, DType, Tile
 from multilinear.engine.threads import run_all, run_map
 
-Box = TypeVar("Box")
 #: Weights are fitted to about this many numbers.
 EXAMPLES = 100_000
 _NO_STARTS, _NO_WORDS = np.zeros((0, TOKENS + 1), np.int32), np.zeros(0, np.uint16)
@@ -62,26 +59,20 @@ class Coder:
 
         return fitted_roots(np.concatenate(run_map(examples_of, sample)))
 
-    def counted(
-        self, listing: Callable[[Box], Listed], boxes: Sequence[Box], roots: Array
-    ) -> tuple[list[tuple[Listed, Array]], Array]:
-        """Each box's numbers with their contexts, and the counts of all their tokens."""
-        streams, counts = [], np.zeros((CONTEXTS, TOKENS), np.int64)
+    def counts(self, streams: Iterable[tuple[Listed, Array]]) -> Array:
+        """Of each token in each context."""
+        counts = np.zeros((CONTEXTS, TOKENS), np.int64)
+        for listed, contexts in streams:
+            loops.tally(listed.numbers, contexts, counts)
+        return counts
 
-        def with_contexts(box: Box) -> tuple[Listed, Array]:
+    def pack(self, listing: Callable[[Tile], Listed], roots: Array) -> bytes:
+        def with_contexts(box: Tile) -> tuple[Listed, Array]:
             listed = listing(box)
             return listed, self.contexts(listed, roots)
 
-        def count(stream: tuple[Listed, Array]) -> None:
-            loops.tally(stream[0].numbers, stream[1], counts)
-            streams.append(stream)
-
-        run_all(with_contexts, boxes, count)
-        return streams, counts
-
-    def pack(self, listing: Callable[[Tile], Listed], roots: Array) -> bytes:
-        streams, counts = self.counted(listing, self.grid.boxes(), roots)
-        model = Model.of(roots, counts)
+        streams = run_map(with_contexts, self.grid.boxes())
+        model = Model.of(roots, self.counts(streams))
         starts = model.starts
 
         def written(stream: tuple[Listed, Array]) -> bytes:
@@ -119,24 +110,31 @@ class Coder:
 
         return read
 
-    def fill(
-        self, out: Array, read: Callable[[Tile], Listed], region: Tile, step: float, bases: Array
-    ) -> None:
-        """Fill the C-ordered `out` with the blocks in a `region` of the grid."""
-        grid, shape = self.grid, shape_of(region, self.grid.counts)
-        blocks = out.reshape(prod(shape), *grid.block_shape)
+    def blocks(
+        self,
+        read: Callable[[Tile], Listed],
+        region: Tile,
+        step: float,
+        dtype: DType,
+        bases: Array | None = None,
+    ) -> Array:
+        """The values in a `region` of the grid. Tiles are transformed back by their `bases`."""
+        grid, shape = self.grid, windows.extents(region)
+        numbered = np.arange(prod(shape)).reshape(shape)
+        blocks = np.empty((numbered.size, *grid.block_shape), dtype)
+        bases = np.zeros((0, 1, 1), dtype) if bases is None else bases
 
         def expand(box: Tile) -> None:
-            listed, places = read(box), np.full(shape_of(box, grid.counts), -1)
+            listed, places = read(box), np.full(windows.extents(box), -1)
             places[windows.within(region, box)] = numbered[windows.within(box, region)]
             numbers, neighbours = listed.numbers, listed.neighbours
             loops.expand(numbers, neighbours, self.trellis, step, bases, places.ravel(), blocks)
 
-        numbered = np.arange(len(blocks)).reshape(shape)
         run_all(expand, grid.boxes(region))
+        return blocks.reshape(*shape, *grid.block_shape)
 
     def put(self, blocks: Array, out: Array, place: Tile, offset: float) -> None:
-        """Add `offset` to `blocks`, round and clip them, and put them in a C-ordered, tiled `out`."""
+        """Add `offset` to `blocks`, round and clip them, and put them in a C-ordered `out`."""
         target = self.grid.blocks_of(out[place])
         *between, down, across = (stride // out.itemsize for stride in target.strides)
         corners = np.array([np.ravel_multi_index([cut.start for cut in place], out.shape)])

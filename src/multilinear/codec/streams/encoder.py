@@ -104,7 +104,7 @@ class _Prepared(search.Prepared):
     def quantised(self, step: float) -> Packed:
         from multilinear.codec.streams.quantiser import packed_by_trellis
 
-        step = FINER * step
+        step = FINER * float(step)
         ranks = {
             a: max(1, int((tail > LEAST_KEPT * step).sum())) for a, tail in self._tails.items()
         }

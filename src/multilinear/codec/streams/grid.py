@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
 from math import prod
+from typing import Any
 
 import numpy as np
 
+from multilinear.codec import windows
 from multilinear.codec.streams.symbols import MARGIN
 from multilinear.codec.transform import LONGEST_MODE, Tiling
 from multilinear.engine.arrays import Array, Shape, Tile
-from multilinear.engine.blocks import shape_of
 
 #: Its values fit in the cache, and starting a stream costs little beside them.
 STREAM_SIZE = 1 << 19
@@ -103,7 +104,7 @@ class Grid:
 
     def neighbours(self, box: Tile) -> Array:
         """Each block's neighbours in its box, as the loops want them."""
-        shape = shape_of(box, self.counts)
+        shape = windows.extents(box)
         if shape not in self._neighbours:
             count = prod(shape)
             blocks, found = np.arange(count).reshape(shape), np.full((3, *shape), count)
@@ -136,4 +137,6 @@ class Grid:
     def cropped(self, blocks: Array, window: Tile) -> Array:
         """`blocks` with their axes in `order`, and cut to `window` where that needs no basis."""
         cuts = [slice(None) if axis in self.modes else window[axis] for axis in self.inner]
-        return blocks[(..., *[0] * (2 - len(cuts)), *cuts)]
+        index: Any = (..., *[0] * (2 - len(cuts)), *cuts)
+        cropped: Array = blocks[index]
+        return cropped

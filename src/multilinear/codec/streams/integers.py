@@ -9,7 +9,7 @@ from multilinear.codec.streams.grid import STREAM_SIZE, Grid
 from multilinear.codec.streams.symbols import NO_TRELLIS
 from multilinear.codec.transform import LONGEST_MODE, Tiling, image_axes
 from multilinear.codec.waves import entropy
-from multilinear.engine.arrays import Array, Shape, Tile
+from multilinear.engine.arrays import DOUBLE, Array, Shape, Tile
 
 #: Fewer numbers than this would not repay the bytes of a model, and are coded in waves.
 FEWEST = 4000
@@ -64,7 +64,6 @@ def unpack_grid(grid: Grid, content: bytes, window: Tile) -> Array:
     from multilinear.codec.streams.coder import Coder
 
     coder, region = Coder(grid, NO_TRELLIS, False), tuple(window[axis] for axis in grid.outer)
-    values = np.empty((*windows.extents(region), *grid.block_shape))
     # Without a trellis, each number stands for two steps.
-    coder.fill(values, coder.reader(content), region, 0.5, np.zeros((0, 1, 1)))
+    values = coder.blocks(coder.reader(content), region, 0.5, DOUBLE)
     return grid.cropped(values, window).transpose(np.argsort(grid.order).tolist())

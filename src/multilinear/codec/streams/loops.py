@@ -4,6 +4,8 @@
 block or, where there is none, the count of blocks. No loop trusts a number that it has decoded.
 """
 
+from typing import Any
+
 import numpy as np
 
 from multilinear.codec.streams.symbols import (
@@ -31,6 +33,8 @@ from multilinear.engine.compiled import compiled
 
 #: An unsigned index spares the test for a negative one.
 at = np.uint64
+#: Compiled, `int` would leave a narrow number narrow.
+wide: Any = np.int64
 #: For each state of the trellis, the state that leads to it by an even entry, and by an odd one.
 _EARLIER = np.argsort(TRELLIS, axis=0)
 #: No tile's mean is more steps than this, whatever a damaged stream adds up to.
@@ -160,14 +164,14 @@ def walk(
         features = (a, b, c, min(a, b), min(a, b, c), alone, 0, 0, 0, 0, 0, 0, 0, 1)
         contexts[i] = FIRST_LENGTH + level_of(features, 2 * LENGTH + lacks, i)
         if is_decoding:
-            numbers[i], state, unread = read(state, unread, np.int64(contexts[i]))
+            numbers[i], state, unread = read(state, unread, wide(contexts[i]))
         length, choice, i = numbers[i], 0, i + 1
         if length >= rows + columns:
             return -1
         if has_choice and length > 1:
             contexts[i] = FIRST_CHOICE + heads[2 * (left if lacks else before) + 1]
             if is_decoding:
-                numbers[i], state, unread = read(state, unread, np.int64(contexts[i]))
+                numbers[i], state, unread = read(state, unread, wide(contexts[i]))
             choice, i = numbers[i], i + 1
             if choice >= CHOICES:
                 return -1
@@ -184,16 +188,16 @@ def walk(
                 p, x, y, z = own + place, left + place, above + place, before + place
                 recent, higher = (higher + trail[at(u + 1)]) >> 1, trail[at(u + 1)]
                 features = (
-                    np.int64(sizes[at(p - 1)]),
-                    np.int64(sizes[at(p - row)]),
-                    np.int64(sizes[at(p - row - 1)]) + sizes[at(p - 2 * row + 1)],
-                    np.int64(sizes[at(p - 2)]),
-                    np.int64(sizes[at(p - 2 * row)]),
-                    np.int64(sizes[at(p - 3)]) + sizes[at(p - 4)],
-                    np.int64(sizes[at(p - 3 * row)]) + sizes[at(p - 4 * row)],
-                    np.int64(sizes[at(x)]) + sizes[at(y)],
-                    np.int64(sizes[at(z)]),
-                    np.int64(sizes[at(z + 1)]) + sizes[at(z + row)],
+                    wide(sizes[at(p - 1)]),
+                    wide(sizes[at(p - row)]),
+                    wide(sizes[at(p - row - 1)]) + sizes[at(p - 2 * row + 1)],
+                    wide(sizes[at(p - 2)]),
+                    wide(sizes[at(p - 2 * row)]),
+                    wide(sizes[at(p - 3)]) + sizes[at(p - 4)],
+                    wide(sizes[at(p - 3 * row)]) + sizes[at(p - 4 * row)],
+                    wide(sizes[at(x)]) + sizes[at(y)],
+                    wide(sizes[at(z)]),
+                    wide(sizes[at(z + 1)]) + sizes[at(z + row)],
                     recent >> 4,
                     usual[at(place)] >> 4,
                     to_go,

@@ -53,7 +53,7 @@ class Model:
         is_used = np.logical_or.accumulate(self.ranks[:, ::-1] > 0, axis=1)[:, ::-1]
         # Neighbouring tokens have similar counts.
         changes = np.diff(self.ranks, axis=1, prepend=np.uint8(0))[is_used]
-        return self.roots.tobytes() + is_used.sum(axis=1, dtype=np.uint8).tobytes() + bytes(changes)
+        return b"".join(map(bytes, (self.roots, is_used.sum(axis=1, dtype=np.uint8), changes)))
 
     @classmethod
     def from_bytes(cls, raw: Array) -> Self:

@@ -21,8 +21,8 @@ PRICE = 0.25
 LIFT, LEAST = 0.55, 0.75
 #: Weights and prices are learned from streams of this size, until so many numbers have been seen.
 SAMPLE_STREAM, SAMPLE_NUMBERS, MOST_SAMPLED = 1 << 16, 120_000, 48
-#: They are learned in so many turns, and again for a step that differs by this factor.
-TURNS, NEAR = 1, 1.3
+#: They are learned again for a step that differs by this factor.
+NEAR = 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Lister:
         choices = np.zeros(0, np.int64) if self._choices is None else self._choices[box].flatten()
         neighbours, room = self.grid.neighbours(box), self.coder.room(len(blocks))
         count = loops.rounded(blocks, choices, neighbours, step, least, lift, room)
-        return Listed(room[:count], neighbours)
+        return Listed(room[:count].copy(), neighbours)
 
 
 def packed_by_trellis(
@@ -84,15 +84,16 @@ def packed_by_trellis(
 
 
 def _learned(lister: Lister, step: float) -> Learned:
-    """Prices decide the numbers and the numbers decide the prices, so they are found in turn."""
+    """Prices decide the numbers and the numbers decide the prices, so a draft starts them off."""
     coder = lister.coder
-    boxes, lists = lister.sample(partial(lister.rounded, 2 * step, LEAST, LIFT))
-    roots = coder.roots(lists)
-    for turn in range(TURNS):
-        learned = Learned(step, roots, PRICE * bits_of(coder.counted(lambda x: x, lists, roots)[1]))
-        lists = run_map(partial(lister.by_trellis, step, learned), boxes)
-        roots = coder.roots(lists) if turn == TURNS - 1 else roots
-    return Learned(step, roots, PRICE * bits_of(coder.counted(lambda x: x, lists, roots)[1]))
+
+    def learned_from(lists: list[Listed]) -> Learned:
+        roots = coder.roots(lists)
+        counts = coder.counts((listed, coder.contexts(listed, roots)) for listed in lists)
+        return Learned(step, roots, PRICE * bits_of(counts))
+
+    boxes, drafts = lister.sample(partial(lister.rounded, 2 * step, LEAST, LIFT))
+    return learned_from(run_map(partial(lister.by_trellis, step, learned_from(drafts)), boxes))
 
 
 def packed_exactly(grid: Grid, integers: Array) -> bytes:
