@@ -57,7 +57,7 @@ def test_coding_comes_close_to_the_entropy(rng):
 
 def test_the_trellis_beats_any_scalar_quantiser(rng):
     """On normal noise, those take a quarter of a bit more than the rate-distortion bound."""
-    x = rng.normal(size=(12, 96, 96))
+    x = rng.normal(size=(40, 96, 96))
     with in_streams(1 << 19):
         report = ml.compress(x, "a.mlz", rmse=1 / 8)
     assert 0 < 8 * report.bytes / x.size - np.log2(1 / report.rmse) < 0.22
