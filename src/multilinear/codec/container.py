@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path, PurePath
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 import msgspec
@@ -125,7 +125,7 @@ class Archive:
             raise self._damaged(f"its index is not valid ({error})") from error
 
     def _check_name(self, name: str) -> None:
-        path = PurePath(name)
+        path = PurePosixPath(name)
         if path.anchor or ".." in path.parts or not path.parts or "\0" in name:
             raise self._damaged(f"the name {name!r} leads outside the output folder")
         if len(name) > LONGEST_NAME or len(path.parts) > DEEPEST_NAME:

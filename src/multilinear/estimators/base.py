@@ -3,7 +3,7 @@
 from copy import copy
 from math import prod
 from operator import attrgetter
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.arrays import Array, Shape, to_host
 from multilinear.engine.memory import parse_memory
 from multilinear.engine.sources.opening import array_source, is_foreign, refuse_masks
 from multilinear.engine.sources.source import Mapped, Source
@@ -73,6 +73,11 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
     _solved: Model | None = None
     #: The options of the latest fit, which `set_params` does not reach.
     _fitted_options: dict[str, Any]
+
+    if TYPE_CHECKING:  # scikit-learn declares no types.
+
+        def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+        def set_params(self, **params: Any) -> Self: ...
 
     def fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
         """Fit to `X`: a path, a collection, an array file, or an array of (n_samples, ...).
@@ -198,7 +203,19 @@ class Estimator(BaseEstimator, Generic[Model]):  # type: ignore[misc]
         return self._new_dataset(X).samples
 
 
-class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Reducing]):  # type: ignore[misc]
+class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin):  # type: ignore[misc]
+    """What scikit-learn gives every transformer, with the types that it does not declare."""
+
+    if TYPE_CHECKING:
+
+        def fit_transform(self, X: Samples, y: ArrayLike | None = None, **params: Any) -> Array: ...
+        def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array: ...
+        def set_output(
+            self, *, transform: Literal["default", "pandas", "polars"] | None = None
+        ) -> Self: ...
+
+
+class Transformer(Transforming, Estimator[Reducing]):
     def transform(self, X: Samples, *, out: Destination = None) -> Array:
         """The features of each sample, as (n_samples, n_features).
 
@@ -222,7 +239,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[R
 
 class Invertible(Estimator[Reducing]):
     def inverse_transform(self, X: Samples, *, out: Destination = None) -> Array:
-        """The samples that the features, or cores, stand for, as (n_samples, *sample_shape)."""
+        """The samples that the features, or cores, stand for, each in its own shape."""
         return delivered(self._restored(self._dataset(X).samples), out)
 
     @overload
@@ -269,4 +286,4 @@ class Classifying(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
             given, found = (one_spelling(np.asarray(part), classes) for part in (given, found))
         if is_missing.any():
             given, found = np.ones(len(found), bool), (found == np.ravel(given)) & ~is_missing
-        return float(accuracy_score(given, found, sample_weight=sample_weight))
+        return float(accuracy_score(given, found, sample_weight=to_host(sample_weight)))

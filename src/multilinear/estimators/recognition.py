@@ -7,14 +7,13 @@ from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from multilinear.engine.arrays import Array
 from multilinear.engine.ranks import RankRequest, check_count
 from multilinear.engine.threads import own_cores
 from multilinear.errors import CalibrationWarning, EnrolmentWarning, MultilinearError
-from multilinear.estimators.base import Classifying, of_model
+from multilinear.estimators.base import Classifying, Transforming, of_model
 from multilinear.io.dataset import (
     OPENED,
     Conditions,
@@ -39,7 +38,7 @@ from multilinear.recognition.tensorfaces import TensorFacesMatcher, fit_tensorfa
 from multilinear.registry import Options
 
 
-class Recognizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifying[Gallery[Any]]):  # type: ignore[misc]
+class Recognizer(Transforming, Classifying[Gallery[Any]]):
     """Name the person in a portrait or a face crop, or say that they are unknown.
 
     It is not a means of access control. A saved gallery holds a small grey copy of each enrolled
@@ -61,6 +60,13 @@ class Recognizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifying[
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    Examples
+    --------
+    >>> faces = ml.make_faces(people=12, poses=1, expressions=2)
+    >>> recognizer = ml.Recognizer().fit(faces.images[1:], faces.person[1:])
+    >>> recognizer.identify(faces.images[:1])[0].label
+    0
     """
 
     method_name = "gallery"
@@ -329,6 +335,13 @@ class SubspaceClassifier(Classifying[Classifier[SubspaceMatcher]]):
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> x, y = load_digits(return_X_y=True)
+    >>> ml.SubspaceClassifier(10).fit(x[::2], y[::2]).score(x[1::2], y[1::2]) > 0.95
+    True
     """
 
     method_name = "subspace"

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
@@ -21,6 +22,7 @@ from multilinear.estimators.incremental import Batches, Incremental
 from multilinear.io.dataset import Dataset, Device, Memory, Samples
 from multilinear.io.exports import Destination, delivered
 from multilinear.registry import Options
+from multilinear.subspaces import likelihood
 from multilinear.subspaces.csa import CSAModel, check_options, csa_from_moments, reduces_one_mode
 from multilinear.subspaces.gabor import GaborModel
 from multilinear.subspaces.lda import LDAModel, Shrinkage, check_shrinkage, lda_from_moments
@@ -49,7 +51,7 @@ _COMPRESSION_RATIO = of_model(
 )
 _COMPONENTS: Any = property(
     lambda self: self.model_.directions.T[: self.model_.n_features],
-    doc="(n_components, n_features_in_): orthonormal for PCA, of unit class variance for LDA.",
+    doc="One flat row each: orthonormal for PCA, of unit class variance for LDA.",
 )
 _COMPONENT_IMAGES: Any = property(
     lambda self: self.components_.reshape(-1, *self.sample_shape_),
@@ -94,8 +96,9 @@ class CSA(Transformer[CSAModel], Invertible[CSAModel], Incremental[CSAModel]):
 
     References
     ----------
-    Xu, Yan, Zhang, Lin, Zhang and Huang, Reconstruction and recognition of tensor-based objects
-    with concurrent subspaces analysis, 2008.
+    D. Xu, S. Yan, L. Zhang, S. Lin, H.-J. Zhang and T. S. Huang, "Reconstruction and recognition of
+    tensor-based objects with concurrent subspaces analysis", IEEE Trans. Circuits Syst. Video
+    Technol. 18(1), 2008.
 
     Examples
     --------
@@ -196,8 +199,8 @@ class MPCA(CSA):
 
     References
     ----------
-    Lu, Plataniotis and Venetsanopoulos, MPCA: multilinear principal component analysis of tensor
-    objects, 2008.
+    H. Lu, K. N. Plataniotis and A. N. Venetsanopoulos, "MPCA: Multilinear principal component
+    analysis of tensor objects", IEEE Trans. Neural Netw. 19(1), 2008.
 
     Examples
     --------
@@ -259,7 +262,10 @@ class PCA(Transformer[PCAModel], Invertible[PCAModel], Incremental[PCAModel]):
 
     References
     ----------
-    Turk and Pentland, Eigenfaces for recognition, 1991.
+    M. Turk and A. Pentland, "Eigenfaces for recognition", J. Cogn. Neurosci. 3(1), 1991.
+
+    For `score`: M. E. Tipping and C. M. Bishop, "Probabilistic principal component analysis",
+    J. R. Stat. Soc. B 61(3), 1999.
 
     Examples
     --------
@@ -305,9 +311,33 @@ class PCA(Transformer[PCAModel], Invertible[PCAModel], Incremental[PCAModel]):
         degrees_of_freedom = max(1, self.model_.quality.n_samples - 1)
         return np.asarray(np.sqrt(self.model_.variances * degrees_of_freedom))
 
+    @property
+    def noise_variance_(self) -> float:
+        """The mean variance along the components that were dropped."""
+        return likelihood.noise_variance(self.model_)
+
     def partial_fit(self, X: Samples, y: ArrayLike | None = None) -> Self:
         """Add a batch of any size. The model is what `fit` gives on all the batches."""
         return self._add_batch(X, y)
+
+    def score_samples(self, X: Samples) -> Array:
+        """Each sample's log-likelihood under the Gaussian whose covariance is `get_covariance`.
+
+        That matrix is never formed, so this also suits large images.
+        """
+        return likelihood.log_likelihoods(self.model_, self._new_samples(X))
+
+    def score(self, X: Samples, y: ArrayLike | None = None) -> float:
+        """The mean of `score_samples`. On held-out samples, it can choose `n_components`."""
+        return float(self.score_samples(X).mean())
+
+    def get_covariance(self) -> Array:
+        """The covariance of flattened samples: that of the components, and noise elsewhere."""
+        return likelihood.covariance(self.model_)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        return likelihood.precision(self.model_)
 
     def residual_error(self, X: Samples) -> Array:
         """Each sample's distance from the subspace: ‖reconstruction - sample‖."""
@@ -337,6 +367,10 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
         The features that `transform` gives; at most, and by default, one fewer than the
         classes. `predict` always uses them all.
     shrinkage : "auto" or float from 0 to 1, default "auto"
+        How far the within-class scatter is moved toward its diagonal form.
+    priors : sequence of float, optional
+        How probable each class is beforehand, in the order of `classes_`. By default, its share
+        of the training samples. They change the predictions, and not the features.
     memory : int or str, optional
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
@@ -344,7 +378,8 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
 
     References
     ----------
-    Belhumeur, Hespanha and Kriegman, Eigenfaces vs. Fisherfaces, 1997.
+    P. N. Belhumeur, J. P. Hespanha and D. J. Kriegman, "Eigenfaces vs. Fisherfaces: Recognition
+    using class specific linear projection", IEEE Trans. Pattern Anal. Mach. Intell. 19(7), 1997.
 
     Examples
     --------
@@ -360,11 +395,13 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
         n_components: int | None = None,
         *,
         shrinkage: Shrinkage = "auto",
+        priors: ArrayLike | None = None,
         memory: Memory = None,
         device: Device = None,
     ) -> None:
         self.n_components = n_components
         self.shrinkage = shrinkage
+        self.priors = priors
         self.memory = memory
         self.device = device
 
@@ -372,6 +409,29 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
     component_images_: Array = _COMPONENT_IMAGES
     mean_: Array = _FLAT_MEAN
     shrinkage_: float = of_model("shrinkage", "The amount that was used.")
+    priors_: Array = of_model("class_priors", "How probable each class is beforehand.")
+
+    @property
+    def means_(self) -> Array:
+        """The mean sample of each class, as a flat row."""
+        if (means := self.model_.means) is None:
+            raise AttributeError("A file of format version 1 holds no class means. Fit again.")
+        return means.reshape(len(means), -1)
+
+    @property
+    def coef_(self) -> Array:
+        """`decision_function` is ``X @ coef_.T + intercept_``, for flattened samples."""
+        return np.asarray(_contrasted(self.model_.centres) @ self.model_.directions.T)
+
+    @property
+    def intercept_(self) -> Array:
+        """One for each row of `coef_`: per class, but a single one for two classes."""
+        return np.asarray(_contrasted(self.model_.bias) - self.coef_ @ self.mean_)
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        """Each component's share of the separation along all the discriminants."""
+        return np.asarray(self.separation_ / (self.model_.separations.sum() or 1.0))
 
     @property
     def separation_(self) -> Array:
@@ -394,7 +454,11 @@ class LDA(Classifying[LDAModel], Transformer[LDAModel], Incremental[LDAModel]):
 
     def predict_proba(self, X: Samples) -> Array:
         """(n_samples, n_classes), under Gaussian classes with one shared covariance."""
-        return self._by_class(X, _softmax)
+        return self._by_class(X, lambda odds: np.exp(_log_softmax(odds)))
+
+    def predict_log_proba(self, X: Samples) -> Array:
+        """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
+        return self._by_class(X, _log_softmax)
 
     def decision_function(self, X: Samples) -> Array:
         """A score per class; with two classes, the log odds of the second."""
@@ -439,8 +503,8 @@ class MLDA(Transformer[MLDAModel]):
 
     References
     ----------
-    Yan, Xu, Yang, Zhang, Tang and Zhang, Multilinear discriminant analysis for face recognition,
-    2007.
+    S. Yan, D. Xu, Q. Yang, L. Zhang, X. Tang and H.-J. Zhang, "Multilinear discriminant analysis
+    for face recognition", IEEE Trans. Image Process., 2007.
 
     Examples
     --------
@@ -497,6 +561,19 @@ class SelectComponents(
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    P. Pudil, J. Novovičová and J. Kittler, "Floating search methods in feature selection", Pattern
+    Recognition Letters 15(11), 1994.
+
+    Examples
+    --------
+    Only the second feature tells the two classes apart:
+
+    >>> x = [[9, 0], [1, 1], [8, 5], [2, 6]]
+    >>> ml.SelectComponents(1).fit(x, [0, 0, 1, 1]).selected_.tolist()
+    [1]
     """
 
     method_name = "select"
@@ -563,6 +640,16 @@ class GaborTensor(Transformer[GaborModel]):
         The working-memory budget, such as "500MB". By default an image collection's, or 1 GB.
     device : str, optional
         A PyTorch device, such as "cuda", to stream the samples to.
+
+    References
+    ----------
+    J. G. Daugman, "Uncertainty relation for resolution in space, spatial frequency, and orientation
+    optimized by two-dimensional visual cortical filters", J. Opt. Soc. Am. A 2(7), 1985.
+
+    Examples
+    --------
+    >>> ml.GaborTensor(step=4).fit_transform(ml.make_faces(people=1).images).shape
+    (9, 16, 16, 40)
     """
 
     method_name = "gabor"
@@ -583,13 +670,24 @@ class GaborTensor(Transformer[GaborModel]):
         self.device = device
 
     def transform(self, X: Samples, *, out: Destination = None) -> Array:
-        """(n_samples, rows, columns, scales * orientations); orientations vary fastest."""
-        return delivered(self.model_.features(self._new_samples(X), self.model_.tensor_shape), out)
+        """(n_samples, rows, columns, scales * orientations); orientations vary fastest.
+
+        Where `set_output` asks for a data frame, each tensor is flattened into a row.
+        """
+        chosen = getattr(self, "_sklearn_output_config", {})
+        is_table = chosen.get("transform", get_config()["transform_output"]) != "default"
+        shape = None if is_table else self.model_.tensor_shape
+        return delivered(self.model_.features(self._new_samples(X), shape), out)
 
     def _solve(self, data: Dataset, options: Options) -> GaborModel:
         return GaborModel(survey(data.samples).data.shape[1:], **options)
 
 
-def _softmax(odds: Array) -> Array:
-    weights = np.exp(odds - odds.max(axis=1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+def _log_softmax(odds: Array) -> Array:
+    odds = odds - odds.max(axis=1, keepdims=True)
+    return np.asarray(odds - np.log(np.exp(odds).sum(axis=1, keepdims=True)))
+
+
+def _contrasted(by_class: Array) -> Array:
+    """Of two classes, scikit-learn gives one row: the second's less the first's."""
+    return np.diff(by_class, axis=0) if len(by_class) == 2 else by_class
