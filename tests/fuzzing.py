@@ -51,6 +51,8 @@ def command(*words):
 
 def initialised(compute):
     """`compute()`, which must not depend on what new arrays happen to hold."""
+    # The first call compiles what it needs, which it could not do with `empty` replaced.
+    compute()
     empty, results = np.empty, []
 
     def filled(byte, *arguments, **options):
