@@ -62,9 +62,8 @@ class Patch:
 
     def moved(self, predicted: Array, steps: Array | float, dtype: DType) -> Array:
         values = np.add(predicted, steps * DOUBLE.type(self.step or 0), dtype=DOUBLE)
-        return rounded(values.clip(self.low, self.high, out=values), dtype).astype(
-            dtype, copy=False
-        )
+        values.clip(self.low, self.high, out=values)
+        return rounded(values, dtype).astype(dtype, copy=False)
 
 
 def around_holes(filled: Array, stack: Stack, content: bytes) -> tuple[Stack, Patch]:

@@ -35,13 +35,17 @@ class Selection:
         return cls(part, start, stop, windows.whole(part.sample_shape), indexed)
 
     @property
+    def tile(self) -> Tile:
+        return (slice(self.start, self.stop), *self.window)
+
+    @property
     def is_partial(self) -> bool:
         """Whether its samples are cut."""
         return self.shape[1:] != self.part.sample_shape or any(self.indexed)
 
     @property
     def shape(self) -> Shape:
-        return (self.stop - self.start, *windows.extents(self.window))
+        return windows.extents(self.tile)
 
     @property
     def array_shape(self) -> Shape:

@@ -247,13 +247,10 @@ def _to_folder(archive: Archive, output: Path, only: Only, memory: int) -> int:
 
 def _labels(archive: Archive, selection: Selection) -> Array | None:
     labels = archive.attached(archive.index.labels)
-    shape, cuts = (
-        selection.part.flat_shape,
-        (slice(selection.start, selection.stop), *selection.window),
-    )
+    shape = selection.part.flat_shape
     # In an array that is kept as it was stored, they may run along another axis than the first.
     if labels is not None and len(labels) in shape:
-        labels = labels[cuts[shape.index(len(labels))]]
+        labels = labels[selection.tile[shape.index(len(labels))]]
     return None if labels is None else labels.copy()
 
 
@@ -305,8 +302,7 @@ def _output_names(archive: Archive) -> dict[int, list[str]]:
 
 def _decoded(archive: Archive, selection: Selection, out: Array, memory: int) -> Array:
     """Fill `out` from the chunks that overlap the selection."""
-    part, run = selection.part, slice(selection.start, selection.stop)
-    asked = (run, *selection.window)
+    part, asked = selection.part, selection.tile
     wanted = [entry for entry in part.chunks if windows.meet(part.flat_tile(entry), asked)]
     sizes = [
         layer.layout.decoding_bytes(layer.shape(entry.shape, part.leading))
@@ -344,13 +340,11 @@ def _decoded(archive: Archive, selection: Selection, out: Array, memory: int) ->
 
 
 def _around(run: slice, leading: Shape) -> tuple[Tile, int]:
-    """The least box of the leading axes that holds a run of samples, and those before the run."""
+    """The least box of the leading axes that holds a run of samples, and how many come before it."""
     if len(leading) == 1:
         return (run,), 0
-    (first, view), (last, last_view) = (
-        divmod(run.start, leading[1]),
-        divmod(run.stop - 1, leading[1]),
-    )
+    first, view = divmod(run.start, leading[1])
+    last, last_view = divmod(run.stop - 1, leading[1])
     if first == last:
         return (slice(first, first + 1), slice(view, last_view + 1)), 0
     return (slice(first, last + 1), slice(0, leading[1])), view
