@@ -9,13 +9,13 @@ from typing import Protocol
 import numpy as np
 
 from multilinear.codec import transform
-from multilinear.codec.gaps import observed, squared_errors
+from multilinear.codec.gaps import IN_CACHE, observed, squared_errors
 from multilinear.codec.layers import Coded, Encoders, Layout
 from multilinear.codec.transform import Tiling, Transformed, estimated_bits
 from multilinear.codec.waves.entropy import LARGEST_MAGNITUDE
 from multilinear.decompose.hosvd import sequential, thin_ranks
 from multilinear.engine import kernels
-from multilinear.engine.arrays import DOUBLE, Array, DType, Shape
+from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import Keep
@@ -23,7 +23,8 @@ from multilinear.errors import MultilinearError
 
 #: The step that a root mean square error roughly calls for, as a multiple of it.
 STEP_PER_ERROR = 3.5
-#: A search ends this close under its target. MARGIN allows for another machine's rounding.
+#: A search ends this close under its target, or up to three times as far if it is slow to settle.
+#: MARGIN allows for another machine's rounding.
 CLOSE_ENOUGH, MARGIN = 0.01, 2e-4
 #: With ranks, quantisation may add this share to the squared error that they cause.
 ADDED_TO_RANKS = 0.05
@@ -67,7 +68,12 @@ class Prepared(ABC):
         self.step = max(STEP_PER_ERROR * min(rmse, 2 * largest), finest) or 1.0
         #: The squared error that it is prepared for.
         self.aim = min(rmse, 2 * largest) ** 2 * block.size
-        centred = np.subtract(block, self.offset, dtype=dtype, order="C", casting="unsafe")
+        centred = np.empty(block.shape, dtype)
+
+        def centre(part: Array, tile: Tile) -> None:
+            np.subtract(part, self.offset, centred[tile], dtype=dtype, casting="unsafe")
+
+        Source(block).scan(centre, IN_CACHE)
         if ranks is None:
             self.tiling, (core, self.bases) = self._decompose(centred)
         else:
@@ -173,7 +179,7 @@ def _within_error(
             # Ranks promise no error, and on a tiny block rounding can exceed the allowance.
             best = (quantised, errors, restored)
             break
-        is_close = 0 < budget * (1 - CLOSE_ENOUGH) <= error <= budget
+        is_close = 0 < budget * (1 - CLOSE_ENOUGH * min(max(1, attempt), 3)) <= error <= budget
         is_bracketed = passes >= coarsest or fails <= max(finest, 1.01 * passes)
         if is_close or is_bracketed or (best and attempt > 8):
             break

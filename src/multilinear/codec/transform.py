@@ -13,6 +13,7 @@ from multilinear.engine.arrays import DOUBLE, Array, DType, Shape, Tile, spread
 from multilinear.engine.data import Data
 from multilinear.engine.sources.source import Source
 from multilinear.engine.spectrum import SUBSPACE, Keep, leading
+from multilinear.engine.threads import run_map
 from multilinear.engine.unfolding import Unfolding
 
 #: A longer mode's basis would cost more than it could save, and take long to find.
@@ -190,7 +191,8 @@ def best_tiling(block: Array, step: float, transform: Transform) -> Tiling:
         core, bases = transform(tiling.cut(sample), tiling, step, block.dtype, charged)
         return estimated_bits(core, step) + charged * sum(basis.bits for basis in bases.values())
 
-    return min([Tiling()] * is_whole + options, key=cost)
+    options = [Tiling()] * is_whole + options
+    return options[int(np.argmin(run_map(cost, options)))]
 
 
 def _trial_sample(block: Array, axes: tuple[int, ...]) -> tuple[Array, bool]:

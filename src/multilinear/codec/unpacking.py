@@ -340,7 +340,7 @@ def _decoded(archive: Archive, selection: Selection, out: Array, memory: int) ->
 
 
 def _around(run: slice, leading: Shape) -> tuple[Tile, int]:
-    """The least box of the leading axes that holds a run of samples, and how many come before it."""
+    """The least box of the leading axes that holds a run of samples, and the count before it."""
     if len(leading) == 1:
         return (run,), 0
     first, view = divmod(run.start, leading[1])

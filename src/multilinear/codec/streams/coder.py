@@ -46,12 +46,12 @@ class Coder:
         self._walk(listed, contexts, roots, _NO_STARTS, _NO_WORDS, examples)
         return contexts
 
-    def roots(self, sample: Sequence[Listed]) -> Array:
-        """The weights that predict these streams best."""
+    def roots(self, sample: Sequence[Listed], count: int = EXAMPLES) -> Array:
+        """The weights that predict these streams best, from about `count` of their numbers."""
         total = sum(len(listed.numbers) for listed in sample)
 
         def examples_of(listed: Listed) -> Array:
-            wanted = EXAMPLES * len(listed.numbers) // total + 1
+            wanted = count * len(listed.numbers) // total + 1
             examples = np.zeros((wanted, FEATURES + 2), np.int32)
             self.contexts(listed, np.zeros((KINDS, FEATURES), np.uint8), examples)
             # The last feature is constant, so rows that were not filled lack it.

@@ -10,6 +10,7 @@ from multilinear.engine.arrays import Array, DType
 
 #: A split must save this many of the estimated bits.
 SPLIT_BITS = 7.0
+FEWEST_ENTRIES = 5
 
 
 def _dct(length: int) -> Array:
@@ -36,8 +37,8 @@ def split_where_it_pays(tiles: Array, step: float) -> Array:
     """Turn a stack of whole DCTs, in place, to the bases that suit each. Returns their choices."""
     bases, choices = cosines(tiles.shape[-1], np.dtype(float)), np.zeros(len(tiles), np.int64)
     turns = (bases @ bases[0].T).astype(tiles.dtype)
-    squares = np.square(tiles).reshape(len(tiles), -1)[:, 1:]
-    busy = np.flatnonzero(squares.sum(axis=1) > step**2)
+    # A tile with only a few entries to code cannot repay a split.
+    busy = np.flatnonzero(np.count_nonzero(np.abs(tiles) > step / 2, axis=(1, 2)) > FEWEST_ENTRIES)
     best = tiles[busy]
     costs = _bits(best, step)
     for weight in (SPLITS, 1):

@@ -68,6 +68,13 @@ def _tried(tiled: Array, tiling: Tiling, step: float, dtype: DType, share: float
     return core, bases
 
 
+def _largest_along(core: Array, kept: tuple[int, ...]) -> Array:
+    """The largest magnitudes over all the axes but the `kept` ones."""
+    others = tuple(axis for axis in range(core.ndim) if axis not in kept)
+    high, low = run_map(lambda pick: pick(core, others, keepdims=True), [np.max, np.min])
+    return np.asarray(np.maximum(high, -low))
+
+
 class _Prepared(search.Prepared):
     def _decompose(self, centred: Array) -> tuple[Tiling, Transformed]:
         tiling = transform.best_tiling(centred, self.step, _tried)
@@ -81,20 +88,19 @@ class _Prepared(search.Prepared):
         places = transform.drawn(flat.size, transform.SAMPLED_ENTRIES)
         self._squares = np.square(flat[places], dtype=float)
         # At low rates, the step is far coarser than the first guess.
-        self.peak = float(max(flat.max(), -flat.min()))
-        likely = min(self.step_for(self.aim), 4 * self.step)
-        self._choices = _split(core, self.tiling, max(likely, self.step))
+        steps = self.step * 2 ** np.arange(0, 2.3, 0.25)
+        likely = [step for step in steps.tolist() if self.squared_error(step) <= self.aim]
+        self._choices = _split(core, self.tiling, max(likely, default=self.step))
         self._squares = np.square(flat[places], dtype=float)
-        self._tails = {axis: self._largest_from(axis) for axis in self.modes}
-        return float(max(flat.max(), -flat.min()))
-
-    def _largest_from(self, axis: int) -> Array:
-        """For each direction of a mode, the largest entry along it or a later one."""
-        others = tuple(other for other in range(self._core.ndim) if other != axis)
-        largest = np.maximum(self._core.max(axis=others), -self._core.min(axis=others))
+        largest = _largest_along(core, self.modes)
         if self.mean is not None:
-            largest = np.maximum(largest, np.abs(self.mean).max(axis=others) * 2 * self.step)
-        return np.asarray(np.maximum.accumulate(largest[::-1])[::-1])
+            largest = np.maximum(largest, _largest_along(self.mean, self.modes) * 2 * self.step)
+        #: For each direction of a mode, the largest entry along it or a later one.
+        self._tails = {}
+        for axis in self.modes:
+            own = np.moveaxis(largest, axis, 0).reshape(core.shape[axis], -1).max(axis=1)
+            self._tails[axis] = np.maximum.accumulate(own[::-1])[::-1]
+        return float(largest.max())
 
     def squared_error(self, step: float) -> float:
         unit = (FINER * step) ** 2

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from multilinear.codec.streams import loops
-from multilinear.codec.streams.coder import Coder, Listed
+from multilinear.codec.streams.coder import EXAMPLES, Coder, Listed
 from multilinear.codec.streams.grid import Grid
 from multilinear.codec.streams.model import bits_of
 from multilinear.codec.streams.symbols import NO_TRELLIS, TRELLIS
@@ -87,13 +87,14 @@ def _learned(lister: Lister, step: float) -> Learned:
     """Prices decide the numbers and the numbers decide the prices, so a draft starts them off."""
     coder = lister.coder
 
-    def learned_from(lists: list[Listed]) -> Learned:
-        roots = coder.roots(lists)
+    def learned_from(lists: list[Listed], examples: int) -> Learned:
+        roots = coder.roots(lists, examples)
         counts = coder.counts((listed, coder.contexts(listed, roots)) for listed in lists)
         return Learned(step, roots, PRICE * bits_of(counts))
 
     boxes, drafts = lister.sample(partial(lister.rounded, 2 * step, LEAST, LIFT))
-    return learned_from(run_map(partial(lister.by_trellis, step, learned_from(drafts)), boxes))
+    rough = learned_from(drafts, EXAMPLES // 5)
+    return learned_from(run_map(partial(lister.by_trellis, step, rough), boxes), EXAMPLES)
 
 
 def packed_exactly(grid: Grid, integers: Array) -> bytes:
