@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import log, prod
 from typing import Literal
 
 import numpy as np
@@ -95,16 +95,10 @@ Transformed = tuple[Array, dict[int, Basis]]
 Transform = Callable[[Array, Tiling, float, DType, float], Transformed]
 
 
-def bits_of_each(values: Array, step: float) -> Array:
-    """Twice each value's bits at `step`, counting what is lost as the bits that it saves."""
-    scaled = values * (KNEE / step)
-    scaled *= scaled
-    scaled += 1
-    return np.asarray(np.log2(scaled, out=scaled))
-
-
 def estimated_bits(values: Array, step: float) -> float:
-    return float(bits_of_each(values, step).sum(dtype=float)) / 2
+    """About the bits that `values` take at `step`, counting what is lost as the bits it saves."""
+    logs = np.log(1 + np.square(values * (KNEE / step)), dtype=values.dtype)
+    return float(logs.sum(dtype=float)) / log(4)
 
 
 def drawn(total: int, count: int) -> Array:

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 
 from multilinear.codec.streams.symbols import SPLITS
-from multilinear.codec.transform import bits_of_each
-from multilinear.engine.arrays import Array, DType
+from multilinear.codec.transform import KNEE
+from multilinear.engine.arrays import SINGLE, Array, DType
 
 #: A split must save this many of the estimated bits.
-SPLIT_BITS = 7.0
+SPLIT_BITS = 3.5
 FEWEST_ENTRIES = 5
 
 
@@ -54,4 +54,10 @@ def split_where_it_pays(tiles: Array, step: float) -> Array:
 
 
 def _bits(tiles: Array, step: float) -> Array:
-    return np.asarray(np.einsum("nuv->n", bits_of_each(tiles, step)))
+    """About each tile's `estimated_bits`, plus a constant. A float's bits are a quick logarithm."""
+    terms = (tiles * (KNEE / step)).astype(SINGLE, copy=False)
+    terms *= terms
+    terms += 1
+    logs = terms.view(np.int32)
+    logs >>= 13
+    return np.asarray(np.einsum("nuv->n", logs) / 2048)
