@@ -182,9 +182,10 @@ def test_names_that_differ_only_in_accent_encoding_stay_apart(command):
 @pytest.mark.parametrize(
     ("name", "target", "most"),
     [
-        ("orl", {"psnr": 32}, 410_000),
-        ("yaleb", {"psnr": 35}, 480_000),
-        ("pines", {"psnr": 45}, 230_000),
+        # The sizes of release 0.2, which are under the targets.
+        ("orl", {"psnr": 32}, 301_493),
+        ("yaleb", {"psnr": 35}, 375_532),
+        ("pines", {"psnr": 45}, 175_895),
         ("orl", {"rmse": 6.165}, 0.8 * 577_874),
         ("yaleb", {"rmse": 4.307}, 0.8 * 605_386),
         ("pines", {"rmse": 46.056}, 0.8 * 281_386),

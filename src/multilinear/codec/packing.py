@@ -50,8 +50,8 @@ DEFAULT_PSNR = 40.0
 ENTRY_BYTES, LISTED_BYTES = 130, 3
 #: The memory that coding takes per element of up to 2 bytes, of a wider one, and with a patch.
 NARROW_BYTES, WIDE_BYTES, PATCHING_BYTES = 40, 80, 120
-#: Loading the compiled codec takes 0.4 s, which so many elements repay. Its model takes several
-#: hundred bytes in each chunk, so only chunks of the second size count.
+#: The compiled codec takes up to a second to load, which fewer elements would not repay in bytes.
+#: Its model takes several hundred bytes in each chunk, so only chunks of the second size count.
 LARGE_ARCHIVE, LARGE_CHUNK = 2_000_000, 100_000
 #: The compiler itself takes over 100 MB, which a smaller budget than this has no room for.
 LARGE_MEMORY = 400_000_000
