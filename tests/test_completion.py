@@ -79,3 +79,22 @@ def test_tiny_constant_tensors(shape, options, value):
     x = np.full(shape, float(value))
     mask = np.arange(x.size).reshape(shape) != 1
     np.testing.assert_allclose(ml.tucker(x, mask=mask, **options).to_array(), x, rtol=0.15)
+
+
+@pytest.mark.parametrize("ranks", [4, 8])
+def test_noise_free_data_with_an_offset_settles(rng, ranks):
+    x = ml.hosvd(rng.standard_normal((20, 18, 16)), 3).to_array() + 10
+    mask = observed(x, x.shape, 0.4)
+    assert filling_error(x, mask, ml.tucker(x, ranks, mask=mask, max_iter=500).to_array()) < 1e-10
+
+
+@pytest.mark.parametrize(("pattern", "sweeps"), [((108, 32, 28), 12), ((108, 1, 28), None)])
+def test_a_well_observed_tensor_is_filled_and_scattered_holes_quickly(faces, pattern, sweeps):
+    x, ranks = faces.images.astype(float), [6, 5, 5]
+    mask = observed(x, pattern)
+    theirs = tensorly.tucker_to_tensor(their_tucker(x * mask, ranks, mask=1.0 * mask, tol=1e-5))
+    t = ml.tucker(np.where(mask, x, np.nan), ranks, mask=mask, max_iter=sweeps)
+    error = filling_error(x, mask, t.to_array())
+    assert error <= 1.005 * filling_error(x, mask, theirs)
+    assert t.held_out_error == pytest.approx(error, rel=0.1)
+    assert t.relative_error == pytest.approx(filling_error(x, ~mask, t.to_array()))

@@ -25,7 +25,7 @@ from multilinear.io.dataset import (
     is_ragged,
 )
 from multilinear.io.labels import Classes, as_known
-from multilinear.recognition.calibrate import check_threshold
+from multilinear.recognition.by_hand import check_threshold
 from multilinear.recognition.classifiers import Classifier, Features, described
 from multilinear.recognition.enrolment import Passed, extended_gallery, gallery_without, new_gallery
 from multilinear.recognition.framing import Find
@@ -46,8 +46,10 @@ class Recognizer(Transforming, Classifying[Gallery[Any]]):
 
     Parameters
     ----------
-    method : {"auto", "tensorfaces", "eigenfaces", "fisherfaces", "csa", "subspace"}
-        "auto" is the most accurate on faces. "subspace" is for digits and objects.
+    method : str, default "auto"
+        "auto" is the most accurate on faces. "subspace" is for digits and objects. The classic
+        ones are "tensorfaces", "eigenfaces", "fisherfaces" and "csa", and the graph embeddings
+        "mlda", "lpp", "npe" and "mfa".
     false_accept_rate : float, default 0.01
         The share of strangers' images that `identify` may give a name. The threshold for it is
         calibrated by holding enrolled people out.
@@ -106,8 +108,7 @@ class Recognizer(Transforming, Classifying[Gallery[Any]]):
     @property
     def threshold_(self) -> float:
         """The least score that `identify` accepts; infinite where only near copies pass."""
-        chosen = check_threshold(self.threshold)
-        threshold = self.model_.calibration.threshold if chosen is None else chosen
+        threshold = self.model_.calibration.given(check_threshold(self.threshold)).threshold
         return np.inf if threshold is None else threshold
 
     def fit(
@@ -224,6 +225,9 @@ class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
     ----------
     ranks : sequence of int or None, optional
         For the pixels, each factor and the people. None keeps all of a mode.
+    independent : bool, default False
+        Take the bases of the conditions and of the people that `MICA` would. The images that the
+        model gives stay the same, but distances have another scale.
     tolerance : float, optional
         `identify` calls an image unknown when its distance is above this.
     memory : int or str, optional
@@ -250,11 +254,13 @@ class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
         self,
         ranks: RankRequest | None = None,
         *,
+        independent: bool = False,
         tolerance: float | None = None,
         memory: Memory = None,
         device: Device = None,
     ) -> None:
         self.ranks = ranks
+        self.independent = independent
         self.tolerance = tolerance
         self.memory = memory
         self.device = device
@@ -311,7 +317,8 @@ class TensorFaces(Classifying[Classifier[TensorFacesMatcher]]):
         source, labels = data.samples, data.labels()
         require_room(source.shape[0], prod(source.shape[1:]))
         roster = Roster.of(working_samples(source, None), labels, data.names, data.conditions)
-        matcher = fit_tensorfaces(roster.enrolled(roster.samples), self.ranks)
+        enrolled = roster.enrolled(roster.samples)
+        matcher = fit_tensorfaces(enrolled, self.ranks, independent=bool(self.independent))
         shape, brightest = source.shape[1:], float(roster.samples.max())
         return Classifier(shape, "pixels", roster.classes, roster.names, matcher, brightest)
 
