@@ -1,7 +1,7 @@
-"""CSA and PCA on an 8 GB file of portraits, under a budget of 500 MB.
+"""CSA and PCA on an 8 GB file of portraits under a budget of 500 MB, beside the array in memory.
 
-The same bytes are read as large images and as small ones. It needs MULTILINEAR_DATA and 10 GB of
-disk. Runs on Linux.
+The same bytes are read as large images and as small ones. It needs 9 GB of disk and 18 GB of
+memory, for the page cache and the copy in memory. Needs MULTILINEAR_DATA, and runs on Linux.
 
 Usage: python -m benchmarks.out_of_core FOLDER [WORD ...]   (the file is generated there once)
 """
@@ -12,11 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
+import multilinear as ml
 from benchmarks.portraits import portraits
-from benchmarks.worker import run_command
+from benchmarks.worker import best_time, run_command
 
 SHAPE, BUDGET = (26_000, 480, 640), "500MB"
-JOBS = {"csa": [], "pca 50": ["--method", "pca", "--components", 50]}
+JOBS = {
+    "csa": (ml.CSA, []),
+    "pca 50": (lambda **options: ml.PCA(50, **options), ["--method", "pca", "--components", 50]),
+}
 
 
 def declare(path, shape):
@@ -27,14 +31,21 @@ def declare(path, shape):
         assert file.tell() == 128
 
 
-def measure(path, name, shape):
-    fit = ["fit", path, "-o", path.with_name("model"), "--force", "--memory", BUDGET, *JOBS[name]]
+def compare(path, name, shape):
+    (estimator, options), model = JOBS[name], path.with_name("model")
+    fit = ["fit", path, "-o", model, "--force", "--memory", BUDGET, *options]
     declare(path, shape)
-    seconds, peak, report = run_command(*fit)
-    figures = (
-        f"{report['passes']} | {peak / 1e6:.0f} | {seconds:.1f} | {report['relative_error']:.6f}"
+    from_disk, peak, report = run_command(*fit)
+    mapped = np.load(path, mmap_mode="r")
+    tenth = best_time(lambda: estimator(memory=BUDGET).fit(mapped[: len(mapped) // 10]), 1)[0]
+    held = np.load(path)
+    in_memory, fitted = best_time(lambda: estimator().fit(held), 1)
+    print(
+        f"| {name} | {'x'.join(map(str, shape))} | {report['passes']} | {peak / 1e6:.0f} | "
+        f"{from_disk:.1f} | {from_disk / in_memory:.2f} | {from_disk / tenth:.1f} | "
+        f"{report['relative_error'] / fitted.relative_error_:.6f} |",
+        flush=True,
     )
-    print(f"| {name} | {'x'.join(map(str, shape))} | {figures} |", flush=True)
 
 
 def main():
@@ -46,12 +57,15 @@ def main():
         with open(path, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    print("| Fit | Shape | Passes | Peak MB | Seconds | Error |\n" + "| --- " * 6 + "|")
+    print(
+        "| Fit | Shape | Passes | Peak MB | Seconds | Over in memory | Over a tenth of the samples "
+        "| Error over in memory |\n" + "| --- " * 8 + "|"
+    )
     for name in JOBS:
         for rows in (480, 120):
             shape = (SHAPE[0] * SHAPE[1] // rows, rows, SHAPE[2])
             if all(word in f"{name} {shape}" for word in sys.argv[2:]):
-                measure(path, name, shape)
+                compare(path, name, shape)
 
 
 if __name__ == "__main__":
