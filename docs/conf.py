@@ -1,5 +1,6 @@
 """Settings for `make docs`. The source is the whole clone, so that links need no change."""
 
+import inspect
 import re
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ project, release = "multilinear", multilinear.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc, include_patterns = "README", ["README.md", "CHANGELOG.md", "docs/*.md"]
 html_theme, html_title, html_show_copyright, html_copy_source = "furo", project, False, False
-myst_heading_anchors = 4
+myst_heading_anchors, smartquotes = 4, False
 
 default_role = "py:obj"
 add_module_names = False
@@ -22,6 +23,7 @@ napoleon_use_ivar = True
 #: Members that only the package itself needs.
 INTERNAL = {"besides_data", "by_form", "class_labels", "files", "find_samples", "includes"}
 INTERNAL |= {"model_", "options", "prepared_as", "source", "whole", "method_name"}
+INTERNAL |= {"has_sample_axis", "labels_file", "marks_holes", "one_by_one"}
 
 
 def is_hidden(app, kind, name, member, skip, options):
@@ -33,8 +35,8 @@ def is_hidden(app, kind, name, member, skip, options):
 
 def keep_colons(app, kind, name, member, options, lines):
     """Napoleon takes all before the first colon of a property's docstring for its type."""
-    if kind in ("attribute", "property") and lines:
-        lines[0] = f": {lines[0]}"
+    if kind == "property":
+        lines[:] = [*(inspect.getdoc(member) or "").splitlines(), ""]
 
 
 def add_navigation(app, name, source):
@@ -51,6 +53,6 @@ def add_index(app, error):
 
 def setup(app):
     app.connect("autodoc-skip-member", is_hidden)
-    app.connect("autodoc-process-docstring", keep_colons, priority=0)
+    app.connect("autodoc-process-docstring", keep_colons, priority=900)
     app.connect("source-read", add_navigation)
     app.connect("build-finished", add_index)

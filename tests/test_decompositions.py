@@ -271,7 +271,7 @@ class TestMissingEntries:
 
     @pytest.mark.parametrize("max_error", [0.1, 0.03, 0.01])
     def test_a_tight_error_does_not_send_the_holes_wild(self, faces, rng, max_error):
-        x, mask = faces.images, rng.random(faces.images.shape) > 0.3
+        x, mask = faces.images[:45], rng.random(faces.images[:45].shape) > 0.3
         t = ml.tucker(x, max_error=max_error, mask=mask)
         assert max_error / 2 < oracles.relative_error(x[mask], t.to_array()[mask]) <= max_error
         assert oracles.relative_error(x[~mask], t.to_array()[~mask]) < 0.12

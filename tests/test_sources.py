@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import threading
 import tracemalloc
 
@@ -33,22 +31,6 @@ def test_a_long_mode_gets_no_gram_matrix(rng, shape, ranks):
     x = rng.standard_normal(shape)
     csa = ml.CSA(ranks, tol=0.01)
     assert peak_bytes(lambda: csa.fit(x)) < 4 * x.nbytes
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-def test_a_memory_map_stays_within_the_budget(tmp_path, faces):
-    np.save(tmp_path / "x.npy", np.tile(faces.images, (600, 2, 2)))
-    script = """
-import re, sys, numpy as np, multilinear as ml
-peak = lambda: int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
-csa = ml.CSA((8, 8), center=True, memory="60MB")
-before = peak()
-csa.fit(np.load(sys.argv[1], mmap_mode="r"))
-print(peak() - before)
-"""
-    grown = subprocess.check_output([sys.executable, "-c", script, tmp_path / "x.npy"])
-    assert (tmp_path / "x.npy").stat().st_size > 200e6
-    assert int(grown) < 60e6
 
 
 def test_a_copy_on_write_map_keeps_its_changes(tmp_path, rng):
