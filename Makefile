@@ -4,19 +4,25 @@ BIN := $(VENV)/bin
 # More packages for the tests. Those of the GPU path also run on PyTorch, where it is installed.
 WITH ?=
 
-.PHONY: demo test docs bench
+.PHONY: demo test lint pytest dev docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/multilinear demo --force
 
-test: $(VENV)/.installed-dev
-	$(if $(WITH),$(BIN)/python -m pip install --quiet $(WITH))
+test: lint pytest
+
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pyright --pythonpath $(BIN)/python tests/user_script.py
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+pytest: dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+dev: $(VENV)/.installed-dev
+	$(if $(WITH),$(BIN)/python -m pip install --quiet $(WITH))
 
 docs: $(VENV)/.installed-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site

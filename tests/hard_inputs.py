@@ -183,7 +183,8 @@ def misses(seeds, case=case):
         error = swept(x, ranks).max() - rounding
         if error > (bound := hosvd_error(x, ranks)):
             above_hosvd[name] = float(error / bound)
-        if error > 1.001 * (limit := swept(x, ranks, tol=0, max_iter=2000).min()):
+        limit = error_of(x, ml.tucker(x, ranks, tol=0, max_iter=2000).factors)
+        if error > 1.001 * limit:
             short_of_the_limit[name] = float(error / limit)
     return above_hosvd, short_of_the_limit
 
