@@ -13,6 +13,9 @@ import multilinear as ml
 from multilinear.engine import kernels
 from multilinear.engine.arrays import SINGLE, Backend, to_host
 from multilinear.engine.sources import device as device_module
+from multilinear.engine.sources.opening import array_source
+from multilinear.engine.survey import survey
+from multilinear.engine.unfolding import Unfolding
 
 
 @pytest.fixture
@@ -175,9 +178,9 @@ def test_blocks_are_sized_by_a_result_that_is_larger(where, faces, monkeypatch, 
     assert max(sizes) < 250_000 < expected.nbytes / 8
 
 
-@pytest.mark.parametrize("model", [ml.CSA(max_error=0.08), ml.PCA(max_error=0.02)], ids=repr)
-def test_long_float32_sums_keep_the_error_true(torch, where, rng, monkeypatch, model):
-    """Flat backgrounds round the same way every time. The margin under `max_error` is 3e-4."""
+@pytest.fixture
+def adding(torch, where, monkeypatch):
+    """A device that adds float32 numbers one by one, as a GPU does."""
 
     def one_by_one(a, b):
         if a.shape[-1] < 64 or a.dtype != torch.float32:
@@ -185,11 +188,23 @@ def test_long_float32_sums_keep_the_error_true(torch, where, rng, monkeypatch, m
         terms = a.numpy()[..., None] * b.numpy()[..., None, :, :]
         return torch.asarray(terms.cumsum(axis=-2)[..., -1, :].copy())
 
-    if where.type == "cpu":  # As a GPU adds.
+    if where.type == "cpu":
         monkeypatch.setattr(torch.Tensor, "__matmul__", one_by_one)
+    return partial(torch.asarray, device=where)
+
+
+def test_long_products_of_an_unfolding_keep_their_digits(adding):
+    x = np.full((100_001, 3), 0.7, np.float32)
+    tall, exact = Unfolding(survey(array_source(adding(x))).data, (1,)), x.astype(float)
+    for found in (tall.gram()[0], tall.apply(np.eye(3))[0], tall.transposed().times(exact)):
+        np.testing.assert_allclose(found, exact.T @ exact, rtol=3e-5)
+
+
+def test_long_sums_keep_the_error_true(adding, rng):
+    """Flat backgrounds round the same way every time. The margin under `max_error` is 3e-4."""
     x, fading = np.full((20_000, 6, 6), 201, np.uint8), 0.7 ** np.arange(6)
     x[::3] = (180 + 120 * rng.standard_normal(x[::3].shape) * np.outer(fading, fading)).clip(0, 255)
-    model = clone(model).fit(torch.asarray(x, device=where))
+    model = ml.CSA(max_error=0.08).fit(adding(x))
     error = oracles.relative_error(x, model.reconstruct(x.astype(float)))
     assert error**2 == pytest.approx(model.relative_error_**2, rel=1e-4)
 

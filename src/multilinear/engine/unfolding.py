@@ -123,7 +123,7 @@ class Unfolding:
         if is_long and source.backend is HOST and self.rows_are_samples:
             return self._apply_by_parts(vectors)
         working = self.data.put(vectors, self.dtype)
-        return self._sum(lambda rows: rows.T @ (rows @ working), vectors.shape[1])[:2]
+        return self._sum(lambda rows: kernels.row_sum(rows, rows @ working), vectors.shape[1])[:2]
 
     def times(self, vectors: Array, added_to: Array | None = None) -> Array:
         """T `vectors`, perhaps `added_to` a C-ordered array. No row axis may be projected."""
@@ -137,7 +137,8 @@ class Unfolding:
             part = arrays.reshape(
                 arrays.sliced(working, tuple(tile[axis] for axis in axes)), -1, count
             )
-            return tuple(tile[axis] for axis in row_axes), arrays.to_host(rows @ part), energy
+            values = arrays.to_host(kernels.row_sum(rows.T, part))
+            return tuple(tile[axis] for axis in row_axes), values, energy
 
         def add(result: tuple[Tile, Array, float]) -> None:
             target = out[result[0]]
@@ -233,4 +234,4 @@ class Unfolding:
 
 
 def _products(columns: slice, rows: Array) -> Array:
-    return rows[:, columns].T @ rows
+    return kernels.row_sum(rows[:, columns], rows)
