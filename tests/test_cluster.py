@@ -106,6 +106,7 @@ def test_unknown_and_tiny_chunks(client, x):
 
 
 @pytest.mark.parametrize("scheduler", [None, "threads"])
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 def test_a_wrongly_declared_dtype_is_refused(client, x, scheduler):
     thirds = da.from_array(x, (90, -1, -1)).map_blocks(lambda block: block / 3, dtype="u1")
     with (
