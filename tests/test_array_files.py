@@ -316,7 +316,7 @@ class TestMultiPageTiff:
     def test_a_truncated_stack_never_loses_pages_silently(self, command, compression):
         self.save(X[:4], compression=compression)
         content = Path("stack.tif").read_bytes()
-        for length in range(8, len(content), 7):
+        for length in range(8, len(content), 3):
             Path("stack.tif").write_bytes(content[:length])
             with warnings.catch_warnings(action="ignore"), suppress(ml.MultilinearError):
                 assert np.array_equal(ml.load_images("stack.tif").to_array(), X[:4])

@@ -15,7 +15,7 @@ _SENSOR_DATA = (32803, 34892)
 #: What tifffile says when it goes on with fewer pages or tags, or with zeros.
 _LOSS = re.compile(
     r"page offset|first page|corrupted (?:tag|file)|invalid value offset|incorrect Strip"
-    r"|missing data offset|are zeroed|failed to re|incompletely|is missing"
+    r"|missing data offset|are zeroed|failed to re|incompletely|is missing|circular reference"
 )
 _heard = threading.local()
 
@@ -43,6 +43,14 @@ def strictly() -> Iterator[None]:
     for message in filter(_LOSS.search, messages):
         cause = re.sub(r"<tifffile[^>]*> ?", "", message)
         raise UnreadableImageError(f"it is truncated or damaged ({cause})")
+
+
+def count_pages(file: Any) -> int:
+    """Inside `strictly`. Not every release of tifffile logs a cut in the link to the next page."""
+    count = len(file.pages)
+    if count and file.pages.next_page_offset + file.tiff.offsetsize > file.filehandle.size:
+        raise UnreadableImageError("it is truncated")
+    return count
 
 
 def refuse_raw(page: Any) -> None:

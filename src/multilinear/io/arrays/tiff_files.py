@@ -37,7 +37,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
     with tiffs.strictly(), TiffFile(path) as file:
         is_stale = False
-        if len(file.pages):
+        if tiffs.count_pages(file):
             tiffs.refuse_raw(file.pages.first)
             is_stale = tiffs.has_stale_description(file)
     with tiffs.strictly(), TiffFile(path, is_shaped=False if is_stale else None) as file:

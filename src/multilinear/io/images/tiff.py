@@ -20,6 +20,7 @@ from multilinear.io.images.form import Depth, require_few_pixels, to_depth, to_f
 from multilinear.io.images.pillow_files import SEVERAL_FRAMES
 from multilinear.io.images.wanted import Decoded, Wanted, upright
 from multilinear.io.tiffs import (
+    count_pages,
     fill_value,
     has_stale_description,
     is_picture,
@@ -59,7 +60,7 @@ class TiffPictures:
         with strictly():
             # For these two formats, tifffile would read the tags of the first page only.
             self._file = self._opened(is_scanimage=False, is_lsm=False)
-            count = len(self._file.pages)
+            count = count_pages(self._file)
         with strictly():
             refuse_raw(first := self._file.pages.first)
             is_described = first.is_imagej or first.is_stk or first.is_shaped
