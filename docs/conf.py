@@ -24,6 +24,7 @@ napoleon_use_ivar = True
 INTERNAL = {"besides_data", "by_form", "class_labels", "files", "find_samples", "includes"}
 INTERNAL |= {"model_", "options", "prepared_as", "source", "whole", "method_name"}
 INTERNAL |= {"has_sample_axis", "labels_file", "marks_holes", "one_by_one"}
+INTERNAL |= {"has_labels", "n_listed", "resized"}
 
 
 def is_hidden(app, kind, name, member, skip, options):

@@ -46,6 +46,7 @@ TEXTS = [
     *["bool", "int", "uint", "float", "str", "object", "uint8", "uint16", "int64", "float16"],
     *["float32", "float64", "pixels", "gradients", "copies", "gallery", "auto", "csa", "mpca"],
     *["pca", "lda", "mlda", "tucker", "gabor", "subspace", "tensorfaces", "eigenfaces"],
+    *["lpp", "mfa", "mica", "cp"],
     *["|u1", "|b1", "<i8", ">i2", "<U0", "<U1", "<U9999999", "|O", "AAAA"],
 ]
 OTHERS = [None, True, False, [], {}, [[]], [None], [1] * 70, {"memory": 1}, "NESTED"]
