@@ -56,6 +56,7 @@ def test_planted_tensors(rng, shape, ranks):
         assert ml.tucker(x, "auto").ranks == ranks
     assert ml.tucker(signal + 0.01 * noise, "auto", mask=rng.random(shape) > 0.2).ranks == ranks
     assert_near_the_best("tucker", signal, signal + noise)
+    assert ml.hosvd(signal + 0.01 * noise + 1e7, "auto").ranks == tuple(r + 1 for r in ranks)
 
 
 def test_blank_and_repeated_slices_do_not_hide_the_noise(rng):

@@ -11,7 +11,7 @@ from math import prod, sqrt
 import numpy as np
 
 from multilinear.engine.alternating import alternate
-from multilinear.engine.arrays import Array, Shape
+from multilinear.engine.arrays import DOUBLE, SINGLE, Array, Shape
 from multilinear.engine.data import Data, sample_axes
 from multilinear.engine.moments import WIDEST_SCATTER
 from multilinear.engine.progress import stage
@@ -20,7 +20,7 @@ from multilinear.engine.unfolding import Unfolding
 from multilinear.errors import MultilinearError
 
 #: Eigenvalues under this share of the largest are rounding.
-ROUNDING = 1e-12
+ROUNDING = {SINGLE: 1e-12, DOUBLE: 1e-24}
 #: The noise level comes from whole spectra of up to the first size or, failing that, the second.
 CHEAP_SPECTRUM, LARGEST_SPECTRUM = 1024, 8192
 #: Data that lies in a smaller share of its directions is taken to be free of noise.
@@ -108,16 +108,16 @@ def _level(values: Array, short: int, long: int) -> float:
 
 def _count_above(matrix: Unfolding, variance: float, bar: Bar) -> int:
     short, long = _sides(matrix)
-    least = variance * bar(short, long)
+    least, rounding = variance * bar(short, long), ROUNDING[matrix.data.dtype]
     if short <= WIDEST_SCATTER:
         values = _eigenvalues(matrix)
     else:
         values = leading(matrix, Keep(64), SUBSPACE).values
-        while values[-1] > max(least, ROUNDING * values[0]) and len(values) < short:
+        while values[-1] > max(least, rounding * values[0]) and len(values) < short:
             values = leading(matrix, Keep(min(short, 2 * len(values))), SUBSPACE).values
     # Each direction that is kept leaves less room for noise to turn the next one.
     bars = np.array([variance * bar(short - kept, long) for kept in range(len(values[:short]))])
-    is_above = values[:short] > bars.clip(ROUNDING * values[0])
+    is_above = values[:short] > bars.clip(rounding * values[0])
     return max(1, int(np.cumprod(is_above).sum()))
 
 
@@ -134,8 +134,11 @@ def _eigenvalues(matrix: Unfolding) -> Array:
     short = matrix if matrix.width <= matrix.height else matrix.transposed()
     require_room(short.width, short.width, short.width)
     gram = Unfolding(short.data, short.axes, sums_in_double=True).gram()[0]
-    values = np.linalg.eigvalsh(gram)[::-1][: _sides(matrix)[0]]
-    return np.where(values > ROUNDING * values[0], values, 0)
+    values, dtype = np.linalg.eigvalsh(gram)[::-1][: _sides(matrix)[0]], matrix.data.dtype
+    if dtype == DOUBLE and values[-1] < ROUNDING[SINGLE] * values[0]:
+        # One Gram matrix cannot show these, as beside a large offset. The solver goes further.
+        values = leading(short, Keep(len(values), lose_share=0)).values
+    return np.where(values > ROUNDING[dtype] * values[0], values, 0)
 
 
 def _edge(short: int, long: int) -> float:
