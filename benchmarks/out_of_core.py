@@ -1,7 +1,7 @@
-"""CSA and PCA on an 8 GB file under a budget of 500 MB, beside the same array in memory.
+"""CSA and PCA on an 8 GB file of portraits under a budget of 500 MB, beside the array in memory.
 
 The same bytes are read as large images and as small ones. It needs 9 GB of disk and 18 GB of
-memory, for the page cache and the copy in memory. Runs on Linux.
+memory, for the page cache and the copy in memory. Needs MULTILINEAR_DATA, and runs on Linux.
 
 Usage: python -m benchmarks.out_of_core FOLDER [WORD ...]   (the file is generated there once)
 """
@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 import multilinear as ml
-from benchmarks.data import fei_like
+from benchmarks.portraits import portraits
 from benchmarks.worker import best_time, run_command
 
 SHAPE, BUDGET = (26_000, 480, 640), "500MB"
 JOBS = {
-    "csa 20x20": (lambda **options: ml.CSA((20, 20), **options), ["--ranks", 20, 20]),
+    "csa": (ml.CSA, []),
     "pca 50": (lambda **options: ml.PCA(50, **options), ["--method", "pca", "--components", 50]),
 }
 
@@ -34,14 +34,12 @@ def declare(path, shape):
 def compare(path, name, shape):
     (estimator, options), model = JOBS[name], path.with_name("model")
     fit = ["fit", path, "-o", model, "--force", "--memory", BUDGET, *options]
-    runs = 3 if name.startswith("csa") else 1
     declare(path, shape)
-    _, peak, report = run_command(*fit)
+    from_disk, peak, report = run_command(*fit)
     mapped = np.load(path, mmap_mode="r")
-    from_disk = best_time(lambda: estimator(memory=BUDGET).fit(mapped), runs)[0]
-    tenth = best_time(lambda: estimator(memory=BUDGET).fit(mapped[: len(mapped) // 10]), runs)[0]
+    tenth = best_time(lambda: estimator(memory=BUDGET).fit(mapped[: len(mapped) // 10]), 1)[0]
     held = np.load(path)
-    in_memory, fitted = best_time(lambda: estimator().fit(held), runs)
+    in_memory, fitted = best_time(lambda: estimator().fit(held), 1)
     print(
         f"| {name} | {'x'.join(map(str, shape))} | {report['passes']} | {peak / 1e6:.0f} | "
         f"{from_disk:.1f} | {from_disk / in_memory:.2f} | {from_disk / tenth:.1f} | "
@@ -54,7 +52,7 @@ def main():
     path = Path(sys.argv[1], "large.npy")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        fei_like(SHAPE[0], out=np.lib.format.open_memmap(path, "w+", np.uint8, SHAPE))
+        portraits(SHAPE[0], out=np.lib.format.open_memmap(path, "w+", np.uint8, SHAPE))
         # Written through a map it is cached in small pages, unlike a file that was saved or read.
         with open(path, "rb") as file:
             os.fsync(file.fileno())
