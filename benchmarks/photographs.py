@@ -61,7 +61,7 @@ DATA = {
 def timed(job, least_runs=1):
     """The best of `least_runs`, of 3 if they are short or of 1 if very long, and the result."""
     seconds, result = worker.best_time(job, 1)
-    if more := 2 if seconds < 3 else (least_runs - 1) * (seconds < 25):
+    if more := 2 if seconds < 3 else (least_runs - 1) * (seconds < 40):
         del result
         again, result = worker.best_time(job, more)
         seconds = min(seconds, again)

@@ -1,11 +1,11 @@
 """Seeded tensors on which sweeps go wrong: heavy tails, outliers, rare samples, ties, low ranks.
 
-Usage: python tests/hard_inputs.py [COUNT]
+Usage: python tests/hard_inputs.py [COUNT [floats] [integers] [pilots] [searches]]
 """
 
 import sys
 import warnings
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -185,7 +185,7 @@ def misses(seeds, case=case):
         error = swept(x, ranks).max() - rounding
         if error > (bound := hosvd_error(x, ranks)):
             above_hosvd[name] = float(error / bound)
-        limit = error_of(x, ml.tucker(x, ranks, tol=0, max_iter=2000).factors)
+        limit = error_of(x, ml.tucker(x.astype(float), ranks, tol=0, max_iter=2000).factors)
         if error > 1.001 * limit:
             short_of_the_limit[name] = float(error / limit)
     return above_hosvd, short_of_the_limit
@@ -194,12 +194,18 @@ def misses(seeds, case=case):
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The sweeps had not settled")
     count = int(sys.argv[1]) if sys.argv[1:] else 500
-    above, short = misses(range(count))
-    print(f"Of {count} cases, above an HOSVD: {above}. Short of the limit: {short}.")
-    with integers_at_any_size():
-        also_above, also_short = misses(range(count), in_bytes)
-    print(f"As integers, above an HOSVD: {also_above}. Short of the limit: {also_short}.")
-    print(f"With tiny pilots, above an HOSVD: {(piloted := misled(range(count)))}.")
-    print(f"With tiny pilots, too large or too coarse: {oversized(range(count))}.")
-    is_short = max(len(short), len(also_short)) > count // 100
-    sys.exit(bool(above or also_above or piloted or is_short))
+    parts, failed = sys.argv[2:] or ["floats", "integers", "pilots", "searches"], False
+    for part in parts:
+        if part == "searches":
+            print(f"With tiny pilots, too large or too coarse: {oversized(range(count))}.")
+            continue
+        if part == "pilots":
+            above, short = misled(range(count)), {}
+        else:
+            with integers_at_any_size() if part == "integers" else nullcontext():
+                above, short = misses(range(count), in_bytes if part == "integers" else case)
+        print(
+            f"{part}, of {count}: above an HOSVD {above}; short of the limit {short}.", flush=True
+        )
+        failed |= bool(above) or len(short) > count // 100
+    sys.exit(failed)

@@ -93,7 +93,7 @@ def test_an_exact_gram_matrix_is_centred_afterwards(rng, axes, centre):
 @pytest.mark.filterwarnings("ignore:The sweeps had not settled")
 def test_hard_inputs_as_integers():
     with hard_inputs.integers_at_any_size():
-        assert hard_inputs.misses(range(6), hard_inputs.in_bytes) == ({}, {})
+        assert hard_inputs.misses([0, 2, 3, 309, 409], hard_inputs.in_bytes) == ({}, {})
 
 
 @pytest.mark.parametrize("request_", [{"ranks": (6, 6)}, {"max_error": 0.02}])

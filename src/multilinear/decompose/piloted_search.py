@@ -11,6 +11,7 @@ import numpy as np
 from multilinear.decompose.hosvd import SHORT_MODE
 from multilinear.decompose.pilot import (
     LARGEST_ERROR,
+    LARGEST_GAIN,
     fibre_step,
     pilot_order,
     sampled_grams,
@@ -45,7 +46,9 @@ FIBRES_PER_ENTRY, FEWEST_FIBRES, MOST_FIBRES = 128, 32_000, 160_000
 ROOM = 1.03
 #: Sweeps are made only if they could save this share of the size.
 WORTH_SWEEPS = 0.02
-#: They are taken to gain this share of the squared error, and a rank over its fibres besides.
+#: Where slightly better bases would save this share, the spectra are too flat for a sample.
+LARGEST_SAVING = 0.12
+#: Sweeps are taken to gain this share of the squared error, and a rank over its fibres besides.
 LIKELY_GAIN = 0.005
 
 
@@ -68,7 +71,9 @@ def smallest_fit_by_pilot(data: Data, max_error: float, sweep: Sweeper) -> Fit |
         # The errors are reported as they stand, so they must be ten times as precise as usual.
         table = with_modes_left_alone(rank_table(data, bases, fewest, forecast / 10, audits), data)
     budget = error_budget(max_error, data.uncentred_energy)
-    if (index := cheapest(table.sizes(shape, skip_full=True), table.errors <= budget)) is None:
+    sizes = table.sizes(shape, skip_full=True)
+    index, hoped = (cheapest(sizes, table.errors <= budget * g) for g in (1, 1 + LARGEST_GAIN))
+    if index is None or sizes.flat[hoped] < (1 - LARGEST_SAVING) * sizes.flat[index]:
         return None
     ranks, error = table.choice(index), float(table.errors.flat[index])
     for audit in audits:

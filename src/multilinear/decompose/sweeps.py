@@ -142,15 +142,18 @@ def _swept_on_cores(data: Data, spectra: Mapping[int, Spectrum], fit: Fit, stop:
     """`fit` once sweeps of its cores have settled. They count as part of its last sweep."""
     if prod(data.shape) < WORTH_CORES or fit.squared_error <= 2 * GAINS_FLOOR * data.energy:
         return fit
+    gains = fit.history[1].gains
+    if len(fit.history) < 4 and gains and gains[-1] < stop.tol * fit.squared_error:
+        return fit  # The second sweep ended with so small a gain that a few more will settle it.
     if not (cores := RoomyCores.of(data, spectra, fit.squared_error)).bases:
         return fit
     ranks = {axis: len(found.values) for axis, found in spectra.items()}
 
     def update(inner: Fit) -> Fit:
         factors = dict(inner.factors)
-        gains = _gains(sweep_once(cores.data, ranks, factors, SUBSPACE), inner.factors)
-        sweep = Sweep({}, inner.squared_error - sum(gains))
-        return Fit(factors, (*inner.history, sweep)) if gains else inner
+        gained = _gains(sweep_once(cores.data, ranks, factors, SUBSPACE), inner.factors)
+        sweep = Sweep({}, inner.squared_error - sum(gained))
+        return Fit(factors, (*inner.history, sweep)) if gained else inner
 
     def has_converged(before: Fit, inner: Fit) -> bool:
         errors = [sweep.squared_error for sweep in inner.history[-3:]]

@@ -48,7 +48,7 @@ class Accuracy:
 #: Values and directions to working precision.
 EXACT = Accuracy(1e-11, 1e-5)
 #: A subspace that keeps all but about a millionth of the energy that the best one keeps.
-SUBSPACE = Accuracy(3e-3, 2e-7)
+SUBSPACE = Accuracy(3e-3, 1e-6)
 #: Good enough to start from.
 ROUGH = Accuracy(0.3, 2e-8)
 
@@ -108,7 +108,8 @@ def _iterates_in_order(matrix: Unfolding, keep: Keep) -> bool:
     source = matrix.data.source
     if not (matrix.rows_are_samples and keep.rank) or source.is_remote:
         return False
-    has_room = 200 * keep.rank * matrix.width <= source.memory
+    # Its long vectors must fit the budget, or else cost little beside so many samples.
+    has_room = 200 * keep.rank * matrix.width <= source.memory or matrix.height >= 200 * keep.rank
     iterates = _choose_solver(matrix.transposed(), keep) is _solve_by_iteration
     return iterates and source.backend is HOST and (has_room or source.is_out_of_core)
 
