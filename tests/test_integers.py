@@ -108,6 +108,17 @@ def test_errors_are_true_on_flat_backgrounds(request_, monkeypatch):
     assert csa.relative_error_ == pytest.approx(ml.CSA(**request_).fit(x).relative_error_, rel=1e-3)
 
 
+def test_errors_are_true_where_the_blocks_differ(rng):
+    """Each run of samples has directions of its own, as a folder of people has."""
+    people = rng.standard_normal((20, 1, 96, 90)).cumsum(2).cumsum(3)
+    x = people + 0.1 * rng.standard_normal((20, 10, 96, 90)).cumsum(2).cumsum(3)
+    x = np.repeat((120 + x).clip(0, 255).astype(np.uint8).reshape(-1, 96, 90), 10, axis=0)
+    csa = ml.CSA().fit(x)
+    assert csa.relative_error_**2 == pytest.approx(
+        oracles.csa_error(x[::10], csa.factors_) ** 2, abs=1e-7
+    )
+
+
 def test_small_jobs_do_not_load_the_compiler():
     job = "ml.CSA().fit(x := np.ones((400, 112, 92), 'u1')); ml.PCA(3).fit(x)"
     script = f"import sys, numpy as np, multilinear as ml; {job}; exit('llvmlite' in sys.modules)"

@@ -80,8 +80,10 @@ def smallest_fit_by_pilot(data: Data, max_error: float, sweep: Sweeper) -> Fit |
         sampled = spectra[audit.axis]
         if not audit.confirms(sampled.gram, sampled.values[ranks[audit.axis] - 1]):
             return None
+    # The table gives only a bound for a mode left alone, and is too coarse for a tiny error.
+    is_precise = 2 * error > budget and all(ranks[axis] <= roomy[axis] for axis in ranks)
     factors = _cut(spectra, ranks := reduced(ranks, shape))
-    best = Fit.outright(factors, error if 2 * error > budget else data.lost_energy(factors, error))
+    best = Fit.outright(factors, error if is_precise else data.residual(factors))
     gain = LIKELY_GAIN + max((r / _fibres(shape[a]) for a, r in ranks.items()), default=0)
     return tried_by_sweeps(
         data, table, budget, lambda ranks: sweep(ranks, {}), best, 1 + gain, WORTH_SWEEPS

@@ -182,9 +182,8 @@ def _from_pilot(data: Data, ranks: Mapping[int, int], stop: StopRule, audit: Aud
             gains = _gains(spectra, before)
         after = cores.outward(after)
         fit = Fit(after, (*first.history, _measured(data, first, after, spectra, gains)))
-    if _is_rounding(data, fit.squared_error) or pilot_settled(
-        data, fit.squared_error, gains, stop.tol
-    ):
+    error = fit.squared_error
+    if _is_rounding(data, error) or pilot_settled(data, error, gains, stop.tol):
         return replace(fit, converged=True)
     return _sweeps(data, ranks, stop, fit, {})
 

@@ -125,12 +125,12 @@ class RoundedFactor:
     def of(cls, factor: Array) -> "RoundedFactor":
         from multilinear.engine.integer_loops import TILE
 
-        (length, rank), sizes = factor.shape, np.abs(factor)
+        (length, rank), sizes = factor.shape, np.abs(factor, dtype=DOUBLE)
         # An entry must fit 16 bits, and any sum of entries times bytes 32.
-        least = np.maximum(sizes.max(axis=0) / 32_700, sizes.sum(axis=0) / 8_300_000)
-        # Powers of two, so that a dithered factor is rounded differently.
-        steps = np.ldexp(1.0, np.frexp(least)[1])
-        rounded = np.rint(factor / steps)
+        steps = np.maximum(sizes.max(axis=0) / 32_700, sizes.sum(axis=0) / 8_300_000)
+        # A dithered factor thus rounds alike in every block. That is wanted: its columns are
+        # principal directions only of all the blocks together.
+        rounded = np.rint(factor / np.where(steps, steps, 1))
         # With this correction a column's rounding is orthogonal to it, and so hardly changes
         # the energy along a principal direction.
         own, shared = (np.einsum("ij,ij->j", factor, y, dtype=DOUBLE) for y in (factor, rounded))

@@ -156,10 +156,8 @@ class Unfolding:
     def _apply_in_two_passes(self, vectors: Array) -> Array:
         """Two passes in the order of storage cost less than one across it."""
         each = self.height * self.dtype.itemsize
-        step, images = (
-            max(1, self.data.source.memory // 8 // each),
-            np.empty(vectors.shape, self.dtype),
-        )
+        step = max(1, self.data.source.memory // 8 // each)
+        images = np.empty(vectors.shape, self.dtype)
         for start in range(0, vectors.shape[1], step):
             some = np.s_[:, start : start + step]
             images[some] = self.transposed().times(self.times(vectors[some]))
