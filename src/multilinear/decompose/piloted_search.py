@@ -72,8 +72,10 @@ def smallest_fit_by_pilot(data: Data, max_error: float, sweep: Sweeper) -> Fit |
         table = with_modes_left_alone(rank_table(data, bases, fewest, forecast / 10, audits), data)
     budget = error_budget(max_error, data.uncentred_energy)
     sizes = table.sizes(shape, skip_full=True)
-    index, hoped = (cheapest(sizes, table.errors <= budget * g) for g in (1, 1 + LARGEST_GAIN))
-    if index is None or sizes.flat[hoped] < (1 - LARGEST_SAVING) * sizes.flat[index]:
+    if (index := cheapest(sizes, table.errors <= budget)) is None:
+        return None
+    hoped = sizes[table.errors <= (1 + LARGEST_GAIN) * budget].min()
+    if hoped < (1 - LARGEST_SAVING) * sizes.flat[index]:
         return None
     ranks, error = table.choice(index), float(table.errors.flat[index])
     for audit in audits:
